@@ -3,42 +3,101 @@
 import logging
 import os
 import signal
-from collections.abc import Sequence
-from typing import NoReturn
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import permutations
+from pathlib import Path
+from queue import SimpleQueue
 
 from monitor import flags, logs
 from monitor.errors import SetupError
-from monitor.folder import STOP_SIGNALS, ModelFolder
+from monitor.folder import ModelFolder
 from monitor.follow import Follower
 from monitor.remotes import open_remote
+from monitor.remotes.base import Remote
+from monitor.remotes.local import LocalRemote
+from monitor.settings import Settings
+from monitor.trust import Trust
 
 log = logging.getLogger(__name__)
 
+OLDER_RELEASE_STAYS = 3
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
 
 def main(argv: Sequence[str] | None = None, program: str = "python -m serving.monitor") -> int:
-    """Follow the remote until a signal ends the process with status 0. Returns only if it cannot start."""
-    settings, debug = flags.parse(argv, program)
-    logs.configure(debug)
-    try:
-        remote = open_remote(settings.source)
-        folder = ModelFolder(settings.target, settings.stamp_name, settings.tmp)
-        with folder.claimed():
-            _exit_on_signals(folder)
-            log.info("following %s into %s every %g s", remote.location, folder.path, settings.interval)
-            Follower(remote, folder, settings).run()
-    except (SetupError, OSError) as error:
-        log.error("cannot start: %s", error)
-        return 1
-
-
-def _exit_on_signals(folder: ModelFolder) -> None:
-    # Every step survives a kill, so there is nothing to unwind. An exception raised from here
-    # would be lost whenever the signal arrived inside a finalizer.
-    def stop(*_: object) -> NoReturn:
+    """Returns only if it cannot start. Otherwise it ends the process."""
+    command = flags.parse(argv, program)
+    # Each model has a thread, named after its folder.
+    logs.configure(command.debug, "monitor %(threadName)s" if len(command.models) > 1 else "monitor")
+    with ExitStack() as claims:
         try:
-            folder.prune()  # a half-unpacked release can be large
+            followers = _prepare(command.models, claims)
+        except (SetupError, OSError) as error:
+            log.error("cannot start: %s", error)
+            return 1
+        status = 1
+        try:
+            status = _follow(followers, command.once)
+            for follower in followers:
+                follower.stop()
         finally:
-            os._exit(0)
+            os._exit(status)  # every step survives a kill, so a thread in a download need not unwind
+
+
+def _prepare(models: Sequence[Settings], claims: ExitStack) -> list[Follower]:
+    """Everything is checked before any folder is touched."""
+    parts = [
+        (
+            open_remote(model.source),
+            Trust(model),
+            ModelFolder(model.target, model.stamp_name, model.tmp),
+            model,
+        )
+        for model in models
+    ]
+    for first, second in permutations([folder.path for _, _, folder, _ in parts], 2):
+        if first == second:
+            raise SetupError(f"two models would fill {first}: give each its own local_model_name")
+    for remote, _, folder, model in parts:
+        _require_apart(remote, folder.path, model)
+    for _, _, folder, _ in parts:
+        claims.enter_context(folder.claimed())
+    return [Follower(*part) for part in parts]
+
+
+def _require_apart(remote: Remote, folder: Path, model: Settings) -> None:
+    """A monitor that fills its own remote would announce each install to itself."""
+    if isinstance(remote, LocalRemote):
+        store, release = (Path(remote.locate(name)).resolve() for name in ("", model.source.model_name))
+        if folder == store or folder.is_relative_to(release):
+            raise SetupError(f"the model folder {folder} is the remote itself: choose another --local_path")
+
+
+def _follow(followers: Sequence[Follower], once: bool) -> int:
+    """A thread for each model, so that no remote delays another model, or the answer to a signal."""
+    events: SimpleQueue[str] = SimpleQueue()  # its `put` is safe in a signal handler
+
+    def work(task: Callable[[], object]) -> None:
+        try:
+            task()
+        finally:
+            events.put("ended")
 
     for number in STOP_SIGNALS:
-        signal.signal(number, stop)
+        signal.signal(number, lambda *_: events.put("signal"))
+    # Threads inherit the mask. A signal that landed on one of them would not wake this one.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    for follower in followers:
+        task = follower.step if once else follower.run
+        threading.Thread(target=work, args=[task], name=follower.folder.path.name, daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    if not once:
+        return 0 if events.get() == "signal" else 1
+    if any(events.get() == "signal" for _ in followers):
+        return 1
+    if all(follower.up_to_date for follower in followers):
+        return 0
+    return OLDER_RELEASE_STAYS if all(follower.folder.record() for follower in followers) else 1

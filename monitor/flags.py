@@ -1,92 +1,106 @@
 """The command line: Paddle Serving's monitor flags, with defaults that make one URL enough."""
 
 import argparse
-import math
-from collections.abc import Sequence
+import copy
+import json
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
-from monitor.logs import redact
-from monitor.settings import Limits, Settings, Source
+from monitor.remote_flags import Parser, add_remote_flags, count, expanded, seconds, source_of
+from monitor.settings import Limits, Settings
 
-_OTHER_TYPES = ("ftp_host", "ftp_port", "ftp_username", "ftp_password", "hadoop_bin", "fs_name", "fs_ugi")
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        super().error(redact(message))  # argparse quotes the arguments that it does not know
+_WHOLE_PROCESS = ("models", "once", "debug")
+_REPEATABLE = ("header", "public_key")
 
 
-def parse(argv: Sequence[str] | None, program: str | None = None) -> tuple[Settings, bool]:
-    """Return the settings, and whether to log in detail."""
-    flags = _parser(program).parse_args(argv)
-    local_path = Path(flags.local_path).absolute()
-    settings = Settings(
-        source=Source(
-            type=flags.type,
-            host=flags.general_host,
-            path=flags.remote_path,
-            model_name=flags.remote_model_name,
-            donefile_name=flags.remote_donefile_name,
-            timeout=flags.timeout,
-        ),
+@dataclass(frozen=True)
+class Command:
+    models: list[Settings]
+    once: bool
+    debug: bool
+
+
+def parse(argv: Sequence[str] | None, program: str | None = None) -> Command:
+    parser = _parser(program)
+    flags = parser.parse_args(argv)
+    if not flags.models and not flags.remote_path:
+        parser.error("give --remote_path, or --models with a file")
+    try:
+        models = list(_models_in_file(parser, flags)) if flags.models else [flags]
+    except (OSError, ValueError) as error:
+        parser.error(f"{flags.models}: {error}")
+    return Command([_settings(model) for model in models], flags.once, flags.debug)
+
+
+def _models_in_file(parser: Parser, flags: argparse.Namespace) -> Iterator[argparse.Namespace]:
+    """Each table becomes flags on top of the command line's, so both are checked in the same way."""
+    content = flags.models.read_bytes()
+    shared = tomllib.loads(content.decode(json.detect_encoding(content)))
+    tables = shared.pop("model", None)
+    if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ValueError("expected one [[model]] table for each model")
+    parser.exit_on_error = False
+    for number, table in enumerate(tables, 1):
+        try:
+            arguments = [
+                flag for key, value in (shared | table).items() for flag in _as_flags(key, value, flags)
+            ]
+            model = parser.parse_args(arguments, copy.copy(flags))
+            if not model.remote_path:
+                raise ValueError("remote_path is missing")
+        except (argparse.ArgumentError, ValueError) as error:
+            raise ValueError(f"model {number}: {error}") from None
+        yield model
+
+
+def _as_flags(key: str, value: Any, known: argparse.Namespace) -> list[str]:
+    if key not in known or key in _WHOLE_PROCESS:
+        raise ValueError(f"{key!r} is not a setting of a model")
+    values = value if isinstance(value, list) and key in _REPEATABLE else [value]
+    if any(type(value) not in (str, int, float) for value in values):
+        raise ValueError(f"{key} must be text or a number")
+    return [f"--{key}={value}" for value in values]
+
+
+def _settings(flags: argparse.Namespace) -> Settings:
+    local_path = Path(flags.local_path).expanduser().absolute()
+    return Settings(
+        source=source_of(flags),
         target=local_path / flags.local_model_name,
         tmp=local_path / flags.local_tmp_path,
         stamp_name=flags.local_timestamp_file,
         unpacked_name=flags.unpacked_filename,
         interval=flags.interval,
         limits=Limits(flags.max_release_bytes, flags.max_release_files),
+        public_keys=tuple(path.expanduser() for path in flags.public_key or ()),
+        model_id=flags.model_id,
     )
-    return settings, flags.debug
 
 
-def _parser(program: str | None) -> argparse.ArgumentParser:
-    parser = _Parser(
+def _parser(program: str | None) -> Parser:
+    parser = Parser(
         prog=program,
+        usage="%(prog)s (--remote_path URL | --models FILE) [options]",
         description="Follow a remote store, and install each release into a model folder.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    add = parser.add_argument_group("the remote").add_argument
-    add("--type", default=Source.type, choices=["general", "ftp", "hdfs", "afs"], help="general is HTTP(S)")
-    add("--general_host", metavar="URL", help="the store; http:// may be left out")
-    add("--remote_path", required=True, metavar="PATH", help="the folder on the store, or its whole URL")
-    add("--remote_model_name", default=Source.model_name, metavar="NAME", help="the tar in that folder")
-    add("--remote_donefile_name", default=Source.donefile_name, metavar="NAME", help="changes with a release")
-    add("--unpacked_filename", default="", type=_inside, metavar="NAME", help="the tar's folder to install")
-    add("--interval", default=10, type=_seconds, metavar="SECONDS", help="time between polls")
-    add("--timeout", default=Source.timeout, type=_seconds, metavar="SECONDS", help="longest silence")
+    add = parser.add_argument
+    add("--remote_path", type=expanded, metavar="PATH", help="the folder on the store, or its whole URL")
+    add("--models", type=Path, metavar="FILE", help="a TOML file with a [[model]] table of flags for each")
+    add("--once", action="store_true", help="poll once, install, and exit with 0 if up to date")
+    add("--interval", default=10, type=seconds, metavar="SECONDS", help="time between polls")
+    add("--public_key", action="append", type=Path, metavar="FILE", help="accept only what such a key signed")
+    add("--debug", action="store_true", help="log every poll")
+    add_remote_flags(parser)
 
     add = parser.add_argument_group("this machine").add_argument
     add("--local_path", default="deploy_model", metavar="PATH", help="holds the model folder")
     add("--local_model_name", default="", metavar="NAME", help="the model folder; if empty, --local_path")
     add("--local_timestamp_file", default="fluid_time_file", metavar="NAME", help="touched after an install")
-    add("--local_tmp_path", default="_tmp", metavar="PATH", help="for downloads, under --local_path")
-    add("--max_release_bytes", default=Limits.size, type=_count, metavar="N", help="packed or unpacked")
-    add("--max_release_files", default=Limits.files, type=_count, metavar="N", help="entries in the tar")
-    add("--debug", action="store_true", help="log every poll")
-
-    add = parser.add_argument_group("accepted, but of no use to --type general").add_argument
-    for name in _OTHER_TYPES:
-        add(f"--{name}", metavar="TEXT")
+    add("--local_tmp_path", default="_tmp", metavar="PATH", help="for zips, under --local_path")
+    add("--max_release_bytes", default=Limits.size, type=count, metavar="N", help="packed or unpacked")
+    add("--max_release_files", default=Limits.files, type=count, metavar="N", help="entries in a release")
     return parser
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _inside(text: str) -> str:
-    if Path(text).is_absolute() or ".." in Path(text).parts:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a path inside the tar")
-    return text

@@ -9,7 +9,7 @@ All state is on disk, and `tidy` leads from any moment of an install to a finish
 
 import logging
 import os
-import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,17 +18,18 @@ from filelock import FileLock, Timeout
 
 from monitor import disk, keep
 from monitor.errors import SetupError, UpdateError
-from monitor.release import Origin, Release
+from monitor.release import Origin, Record, Release
 
 log = logging.getLogger(__name__)
 
 OWN = ".hotserve"
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class ModelFolder:
     def __init__(self, path: Path, stamp_name: str, tmp: Path) -> None:
         self.path = path.resolve()
+        # Held for each change. A polite stop takes it, as no restart may follow to finish an install.
+        self.changing = threading.RLock()
         self._stamp = self.path / stamp_name
         self._current = self.path / OWN / "current"
         self._releases = self.path / OWN / "releases"
@@ -55,34 +56,35 @@ class ModelFolder:
             return None
         return Release(self._releases / self._current.readlink().parent.name)
 
-    def origin(self) -> Origin | None:
+    def record(self) -> Record | None:
         current = self.current()
-        record = current.record() if current else None
-        return record.origin if record else None
+        return current.record() if current else None
 
     @contextmanager
     def staging(self) -> Iterator[Release]:
         """A release to fill, on this folder's own file system. It is deleted unless it gets installed."""
         try:
-            yield Release.create(self._releases)
+            with self.changing:
+                release = Release.create(self._releases)
+            yield release
         finally:
             self.tidy()
 
-    def install(self, release: Release, origin: Origin) -> None:
-        names = self._names(release)
-        if not any(path.is_file() for name in names for path in _tree(release.files / name)):
-            raise UpdateError("the release has no files")
-        release.seal(origin, previous=self.current())
-        with _uninterrupted():
+    def install(self, release: Release, origin: Origin, signed_ms: int = 0) -> None:
+        with self.changing:
+            names = self._names(release)
+            if not any(path.is_file() for name in names for path in _tree(release.files / name)):
+                raise UpdateError("the release has no files")
+            release.seal(origin, self.current(), signed_ms)
             self._adopt(names, self._kept / f"before-{release.name}")
             self._add_links(names)  # they dangle until the flip, so readers pass them over
             self._flip(release)
             self._finish(release)
 
     def tidy(self) -> None:
-        with _uninterrupted():
+        with self.changing:
             self._finish(self.current())
-        self.prune()
+            self.prune()
 
     def prune(self) -> None:
         """Delete every release but the current one and the one before, which may still have readers."""
@@ -153,13 +155,3 @@ def _link_text(name: str) -> Path:
 
 def _is_our_link(entry: Path) -> bool:
     return entry.is_symlink() and entry.readlink() == _link_text(entry.name)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off a polite stop, which may not be followed by a restart that would finish the work."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

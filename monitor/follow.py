@@ -2,17 +2,19 @@
 
 import logging
 import random
-import tempfile
 import time
-from contextlib import closing
 from dataclasses import dataclass
-from typing import IO, NoReturn
+from typing import NoReturn
 
-from monitor.errors import UpdateError
+from msgspec.structs import replace
+
+from monitor import fetch
 from monitor.folder import ModelFolder
 from monitor.release import Origin
 from monitor.remotes.base import Donefile, Remote
+from monitor.reporter import Reporter
 from monitor.settings import Settings
+from monitor.trust import Trust
 from monitor.unpack import unpack
 
 log = logging.getLogger(__name__)
@@ -33,101 +35,110 @@ def backoff(interval: float, failures: int, longest: float) -> float:
 @dataclass(frozen=True)
 class _Setback:
     origin: Origin
+    error: str
     failures: int
     retry_at: float
 
 
 class Follower:
-    def __init__(self, remote: Remote, folder: ModelFolder, settings: Settings) -> None:
-        self._remote = remote
-        self._folder = folder
-        self._settings = settings
-        self._installed = folder.origin()
+    """Follows one model. The folder must be claimed."""
+
+    def __init__(self, remote: Remote, trust: Trust, folder: ModelFolder, settings: Settings) -> None:
+        self.folder = folder
+        self.up_to_date = False
+        self._remote, self._trust, self._settings = remote, trust, settings
+        self._location = remote.locate(settings.source.model_name)
+        self._reporter = Reporter(folder, self._location, settings.interval)
+        record = folder.record()
+        self._installed = self._seen = record.origin if record else None
+        self._signed_ms = record.signed_ms if record else 0
         self._setback: _Setback | None = None
         self._poll_failures = 0
-        self._last_news = ""
+        self._will_retry = False
 
     def run(self) -> NoReturn:
+        interval, self._will_retry = self._settings.interval, True
+        log.info("following %s into %s every %g s", self._location, self.folder.path, interval)
+        time.sleep(self.step() * random.random())  # spreads a fleet over the whole interval at once
         while True:
             time.sleep(self.step())
 
+    def stop(self) -> None:
+        """Called from another thread, before the process exits. The folder never changes again."""
+        self.folder.changing.acquire()
+        self.folder.prune()  # a half-unpacked release can be large
+        self._reporter.stop()
+
     def step(self) -> float:
         """Poll once, update if that is due, and return the seconds until the next step."""
-        interval = self._settings.interval
+        interval, name = self._settings.interval, self._settings.source.donefile_name
+        self.up_to_date = False
         try:
-            donefile = self._remote.poll()
+            donefile = self._remote.poll(name)
         except Exception as error:
             self._poll_failures += 1
             delay = backoff(interval, self._poll_failures, LONGEST_POLL_BACKOFF)
-            self._report("poll", error, delay)
+            self._reporter.note_poll(answered=False)
+            self._reporter.fail("poll", error, delay if self._will_retry else None)
             return delay
         self._poll_failures = 0
 
         if donefile is None:
-            self._tell(f"waiting: there is no donefile {self._settings.source.donefile_name} on the remote")
-        elif self._origin(donefile) == self._installed:
-            self._tell("up to date")
+            self._reporter.note_poll(answered=True)
+            where = self._remote.locate(name)
+            self._reporter.tell("waiting for a donefile", f"waiting: there is no donefile {where}")
         else:
-            self._attempt(donefile)
+            self._consider(donefile)
         return jittered(interval)
 
-    def _attempt(self, donefile: Donefile) -> None:
-        origin = self._origin(donefile)
+    def _consider(self, donefile: Donefile) -> None:
+        origin = Origin(self._location, self._settings.unpacked_name, donefile.attributes, donefile.digest)
+        self._reporter.note_poll(answered=True, changed=origin != self._seen)
+        self._seen = origin
         # Backoff belongs to one release: its successor is tried at once.
         setback = self._setback if self._setback and self._setback.origin == origin else None
-        if setback and time.monotonic() < setback.retry_at:
-            return
-        try:
-            self._update(donefile, origin)
-        except Exception as error:  # whatever a release provokes, the next one must get its turn
-            failures = setback.failures + 1 if setback else 1
-            delay = backoff(self._settings.interval, failures, LONGEST_UPDATE_BACKOFF)
-            self._setback = _Setback(origin, failures, time.monotonic() + delay)
-            self._report("update", error, delay)
+        if origin == self._installed:
+            self.up_to_date = True
+            self._reporter.tell("up to date", "up to date")
+        elif setback and time.monotonic() < setback.retry_at:
+            self._reporter.write("update failed", setback.error)
         else:
-            self._installed, self._setback = origin, None
+            try:
+                self._update(donefile, origin)
+            except Exception as error:  # whatever a release provokes, the next one must get its turn
+                failures = setback.failures + 1 if setback else 1
+                delay = backoff(self._settings.interval, failures, LONGEST_UPDATE_BACKOFF)
+                self._setback = _Setback(origin, str(error), failures, time.monotonic() + delay)
+                self._reporter.fail("update", error, delay if self._will_retry else None)
+            else:
+                self.up_to_date, self._setback = True, None
 
     def _update(self, donefile: Donefile, origin: Origin) -> None:
-        # A second touch within one tick of the store's clock would never show. Once the tick is over,
-        # the download includes whatever it announced. A publisher that changes the content needs no wait.
-        if self._installed is None or self._installed.donefile_digest == donefile.digest:
-            time.sleep(donefile.ambiguous_for)
+        settings, installed = self._settings, self._installed
+        manifest = self._trust.admit(donefile.content, self._signed_ms)
+        if manifest is None:
+            # A second touch within one tick of the store's clock would never show. Once the tick is over,
+            # the download includes whatever it announced. A publisher that changes the content needs no wait.
+            if installed is None or installed.donefile_digest == donefile.digest:
+                time.sleep(donefile.ambiguous_for)
+            source = fetch.plain_release(self._remote, donefile, settings)
+        elif installed and replace(installed, donefile_attributes=donefile.attributes) == origin:
+            warning = (
+                "the donefile was touched, but still holds the digest of the installed release; "
+                "to announce an upload made by hand, write other text into it"
+            )
+            self._reporter.tell("up to date", warning, warning)
+            return
+        else:
+            source = fetch.described_release(self._remote, manifest, settings)
 
-        settings = self._settings
-        log.info("downloading %s", self._remote.location)
+        signed_ms = manifest.published_ms if manifest and self._trust.requires_signature else self._signed_ms
+        self._reporter.tell("downloading", f"downloading {self._location}")
         settings.tmp.mkdir(parents=True, exist_ok=True)
-        # The file has no name, so no kill can leave it behind and no other monitor can meet it.
-        with tempfile.TemporaryFile(dir=settings.tmp) as file:
-            self._download(file, donefile)
-            log.debug("unpacking %d bytes", file.tell())
-            file.seek(0)
-            with self._folder.staging() as release:
-                unpack(file, release.files, settings.unpacked_name, settings.limits)
-                self._folder.install(release, origin)
-        log.info("installed release %s in %s", release.name, self._folder.path)
-
-    def _download(self, file: IO[bytes], donefile: Donefile) -> None:
-        limit = self._settings.limits.size
-        with closing(self._remote.download()) as chunks:
-            for chunk in chunks:
-                if file.tell() + len(chunk) > limit:
-                    raise UpdateError(f"the release is larger than {limit} bytes (--max_release_bytes)")
-                file.write(chunk)
-        # This catches an overwrite too quick for the store's clock, which is why no wait was needed above.
-        again = self._remote.poll()
-        if again is None or again.digest != donefile.digest:
-            raise UpdateError("the donefile changed during the download")
-
-    def _origin(self, donefile: Donefile) -> Origin:
-        return Origin(
-            self._remote.location, self._settings.unpacked_name, donefile.attributes, donefile.digest
-        )
-
-    def _tell(self, news: str) -> None:
-        log.log(logging.DEBUG if news == self._last_news else logging.INFO, news)
-        self._last_news = news
-
-    def _report(self, what: str, error: Exception, delay: float) -> None:
-        self._last_news = ""
-        unforeseen = not isinstance(error, UpdateError | OSError)
-        log.error("%s failed: %s (next try in %.1f s)", what, error, delay, exc_info=unforeseen)
+        with self.folder.staging() as release:
+            with source as members:
+                unpack(members, release.files, settings.unpacked_name, settings.limits, self.folder.changing)
+            self.folder.install(release, origin, signed_ms)
+        self._installed, self._signed_ms = origin, signed_ms
+        self._reporter.note_installed()
+        self._reporter.tell("up to date", f"installed release {release.name} in {self.folder.path}")

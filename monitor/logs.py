@@ -1,4 +1,4 @@
-"""Logging that keeps the secrets of URLs out."""
+"""Logging that keeps secrets out."""
 
 import logging
 import re
@@ -6,10 +6,20 @@ import re
 # After a scheme, or `user:password@` on its own. Bounded, since names from an archive get here too.
 _USER = re.compile(r"(?<=://)[^\s/]*@|(?<![^\s/:=])[^\s/:=]+:[^\s/]{0,2048}@")
 _QUERY = re.compile(r"\?[^\s'\"]+")
+_SHORTEST_SECRET = 4  # hiding a shorter one would garble every line, and so give it away
+
+_secrets: set[str] = set()
+
+
+def hide(*secrets: str) -> None:
+    """Keep these out of every message, should a server or a client program repeat them."""
+    _secrets.update(secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
 
 
 def redact(text: str) -> str:
     """Hide logins and queries (where signed URLs carry their token) in anything that may quote a URL."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
     return _QUERY.sub("?***", _USER.sub("***@", text))
 
 
@@ -18,9 +28,9 @@ class _RedactingFormatter(logging.Formatter):
         return redact(super().format(record))
 
 
-def configure(debug: bool) -> None:
+def configure(debug: bool, speaker: str = "monitor") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s monitor: %(message)s"))
+    handler.setFormatter(_RedactingFormatter(f"%(asctime)s %(levelname)s {speaker}: %(message)s"))
     # Not the root logger: at debug level, libraries print whole requests.
     logger = logging.getLogger("monitor")
     logger.handlers = [handler]

@@ -28,6 +28,7 @@ class Record(msgspec.Struct, frozen=True):
     origin: Origin
     previous: str | None
     files: dict[str, tuple[int, int]]  # percent-encoded path: size and modification time
+    signed_ms: int = 0  # when it was signed, if that was verified; nothing signed earlier may follow it
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Release:
     def _record_file(self) -> Path:
         return self.path / "release.json"
 
-    def seal(self, origin: Origin, previous: Self | None) -> None:
+    def seal(self, origin: Origin, previous: Self | None, signed_ms: int) -> None:
         """Record the release and put all of it on disk. Only a sealed release may become current."""
         files = {self._key(path): _state(path) for path in self._regular_files()}
-        record = Record(1, origin, previous.name if previous else None, files)
+        record = Record(1, origin, previous.name if previous else None, files, signed_ms)
         draft = self._record_file.with_suffix(".next")
         draft.write_bytes(msgspec.json.encode(record))
         draft.replace(self._record_file)
@@ -72,6 +73,9 @@ class Release:
             return msgspec.json.decode(self._record_file.read_bytes(), type=Record)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
+
+    def sealed_at(self) -> float:
+        return self._record_file.stat().st_mtime
 
     def foreign_files(self) -> list[Path]:
         """Files that somebody else has added or changed since. With an unreadable record, all of them."""

@@ -1,6 +1,6 @@
 """What one monitor follows, and where it installs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -8,12 +8,20 @@ from pathlib import Path
 class Source:
     """Where releases are published."""
 
-    type: str = "general"
-    host: str | None = None
-    path: str = ""
+    path: str = field(default="", repr=False)
+    type: str | None = None
+    host: str | None = field(default=None, repr=False)
     model_name: str = "model.tar"
     donefile_name: str = "fluid_time_file"
     timeout: float = 30
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    ftp_host: str | None = None
+    ftp_port: int = 21
+    ftp_username: str = ""
+    ftp_password: str = field(default="", repr=False)
+    hadoop_bin: str = "hadoop"
+    fs_name: str = ""
+    fs_ugi: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -33,3 +41,5 @@ class Settings:
     unpacked_name: str
     interval: float
     limits: Limits
+    public_keys: tuple[Path, ...] = ()
+    model_id: str = ""

@@ -6,73 +6,100 @@ check of each name's text is enough to keep it inside.
 
 import os
 import shutil
-import tarfile
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path, PurePosixPath
-from typing import IO
 
 from monitor import disk
+from monitor.download import at_most
 from monitor.errors import UpdateError
+from monitor.formats.member import DEEPEST, Member, is_litter
 from monitor.settings import Limits
-from monitor.tar import open_tar
+from monitor.stream import Chunk
 
-DEEPEST = 100  # far below the depth at which a tree could no longer be walked or deleted
+Guard = AbstractContextManager[object]
 
 
-def unpack(file: IO[bytes], destination: Path, folder_name: str, limits: Limits) -> None:
-    """Create `destination` from the archive's `folder_name` ("" for all of it).
+def unpack(
+    members: Iterable[Member], destination: Path, folder_name: str, limits: Limits, guard: Guard | None = None
+) -> None:
+    """Create `destination` from the release's `folder_name` ("" for all of it).
 
-    Works in the parent of `destination`, which the caller deletes after a failure.
+    Works in the parent of `destination`, which the caller deletes after a failure. Names are
+    created only while `guard` is held, and the remote is never waited for then.
     """
+    guard = guard or nullcontext()
     root = destination.with_name("unpacking")
     root.mkdir()
-    with open_tar(file) as archive:
-        links = _extract(archive, root, limits)
-    for link, text in links.items():
-        if os.path.lexists(link):
-            raise UpdateError(f"the archive has {_name(link, root)} both as a link and as a file or folder")
-        link.symlink_to(text)
-    _check_links(root)
+    try:
+        links = _extract(members, root, limits, guard)
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        raise UpdateError(f"the archive has a name both as a file and as a folder: {error}") from None
+    with guard:
+        for link, text in links.items():
+            if os.path.lexists(link):
+                raise UpdateError(
+                    f"the archive has {_name(link, root)} both as a link and as a file or folder"
+                )
+            link.symlink_to(text)
+        _check_links(root)
 
-    wanted = (root / folder_name).resolve()
-    if not wanted.is_dir():
-        found = sorted(entry.name for entry in root.iterdir())[:10]
-        raise UpdateError(f"the archive has no folder {folder_name!r} (--unpacked_filename); it has {found}")
-    wanted.rename(destination)
-    disk.remove(root)
-    _check_links(destination)  # again, since a link may have led to a part that was left out
+        wanted = (root / folder_name).resolve()
+        if not wanted.is_dir():
+            found = sorted(entry.name for entry in root.iterdir())[:10]
+            raise UpdateError(
+                f"the archive has no folder {folder_name!r} (--unpacked_filename); it has {found}"
+            )
+        wanted.rename(destination)
+        disk.remove(root)
+        _check_links(destination)  # again, since a link may have led to a part that was left out
 
 
-def _extract(archive: tarfile.TarFile, root: Path, limits: Limits) -> dict[Path, str]:
+def _extract(members: Iterable[Member], root: Path, limits: Limits, guard: Guard) -> dict[Path, str]:
     """Write the files and folders, and return the symbolic links that remain to be made."""
     links: dict[Path, str] = {}
-    size = 0
-    for count, member in enumerate(archive, 1):
-        size += member.size
+    too_large = f"the archive unpacks to more than {limits.size} bytes (--max_release_bytes)"
+    allowance = limits.size
+    for count, member in enumerate(members, 1):
         if count > limits.files:
             raise UpdateError(f"the archive has more than {limits.files} entries (--max_release_files)")
-        if not 0 <= size <= limits.size:
-            raise UpdateError(f"the archive unpacks to more than {limits.size} bytes (--max_release_bytes)")
+        if not 0 <= member.size <= allowance:
+            raise UpdateError(too_large)
         name = _inside(member.name)
-        if _is_litter(name):
+        if is_litter(name):
+            allowance -= member.size  # skipping it is work too
             continue
         path = root / name
-        if member.isdir():
-            path.mkdir(parents=True, exist_ok=True)
-            continue
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if member.issym():
-            links[path] = member.linkname
-        elif member.islnk():
-            _hard_link(path, root / _inside(member.linkname), root)
-        elif member.isreg():
-            # Stop before the disk is full, since the server needs it too.
-            if member.size > shutil.disk_usage(root).free:
-                raise UpdateError(f"no space left on the disk for {member.name!r} ({member.size} bytes)")
-            path.unlink(missing_ok=True)  # a later entry of the same name wins, as with `tar x`
-            archive.extract(member, root, filter="data")
-        else:
-            raise UpdateError(f"the archive has a device or other special file: {member.name!r}")
+        with guard:
+            (path if member.kind == "folder" else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.kind == "symlink":
+                links[path] = member.link
+            elif member.kind == "hardlink":
+                _hard_link(path, root / _inside(member.link), root)
+            elif member.kind == "special":
+                raise UpdateError(f"the archive has a device or other special file: {member.name!r}")
+        if member.kind == "file":
+            allowance -= _write(path, member, at_most(member.content, allowance, too_large), guard)
     return links
+
+
+def _write(path: Path, member: Member, content: Iterable[Chunk], guard: Guard) -> int:
+    # Stop before the disk is full, since the server needs it too.
+    if member.size > shutil.disk_usage(path.parent).free:
+        raise UpdateError(f"no space left on the disk for {member.name!r} ({member.size} bytes)")
+    with guard:
+        path.unlink(missing_ok=True)  # a later entry of the same name wins, as with `tar x`
+        file = path.open("xb")
+    with file:
+        size = disk.write_through(
+            file, content if member.size else disk.while_there_is_room(content, path.parent)
+        )
+        # No set-id bits, nobody else may write, and only a program is executable.
+        os.fchmod(file.fileno(), member.mode & (0o755 if member.mode & 0o100 else 0o644) | 0o600)
+        if member.modified is not None:
+            with suppress(OverflowError, ValueError):
+                os.utime(file.fileno(), (member.modified, member.modified))
+    return size
 
 
 def _inside(name: str) -> PurePosixPath:
@@ -82,11 +109,6 @@ def _inside(name: str) -> PurePosixPath:
     if len(path.parts) > DEEPEST:
         raise UpdateError(f"the archive has a path more than {DEEPEST} folders deep")
     return path
-
-
-def _is_litter(name: PurePosixPath) -> bool:
-    """What macOS adds to archives. `._model.pdmodel` would pass for a second model."""
-    return any(part.startswith("._") or part in ("__MACOSX", ".DS_Store") for part in name.parts)
 
 
 def _hard_link(path: Path, original: Path, root: Path) -> None:

@@ -8,6 +8,7 @@ _COMMANDS = {
     "convert": "serving.commands.convert",
     "monitor": "monitor.cli",
     "predict": "serving.commands.predict",
+    "publish": "serving.commands.publish",
     "status": "serving.commands.status",
 }
 

@@ -1,90 +1,121 @@
 """A remote store behind HTTP or HTTPS: Paddle Serving's `--type general`."""
 
-import hashlib
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
 import requests
 
-from monitor.errors import SetupError, UpdateError
-from monitor.remotes.base import Donefile
+from monitor.errors import Interrupted, NotAFile, SetupError, UpdateError
+from monitor.remotes.base import Body, Entry, Remote, Stat, split_url
+from monitor.remotes.index_page import linked_children
 from monitor.settings import Source
+from monitor.stream import CHUNK_BYTES, Stream
 
-CHUNK_BYTES = 1 << 20
-DONEFILE_BYTES = 64 << 10  # a poll reads no more, so that it stays small whatever the donefile is
+INDEX_BYTES = 64 << 20
 
 
-class HttpRemote:
-    def __init__(self, source: Source) -> None:
-        base = _base_url(source)
-        self._donefile = _file_url(base, source.donefile_name)
-        self._release = _file_url(base, source.model_name)
-        self._timeout = source.timeout
-        self._session = requests.Session()
+class _Session(requests.Session):
+    def __init__(self, secret_headers: dict[str, str]) -> None:
+        super().__init__()
+        self._secret_headers = secret_headers
         # Compression on the way would change sizes and ETags, and a cache would hide a release.
-        self._session.headers.update({"Accept-Encoding": "identity", "Cache-Control": "no-cache"})
-        if base.username is not None:
-            login = unquote_to_bytes(base.username), unquote_to_bytes(base.password or "")
+        self.headers.update({"Accept-Encoding": "identity", "Cache-Control": "no-cache", **secret_headers})
+        if "Authorization" in self.headers:
+            self.auth = lambda request: request  # or ~/.netrc would replace the header
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """Called for each redirect. On its own, requests keeps only `Authorization` from another host."""
+        old, new = response.url, prepared_request.url or ""
+        if old.startswith("https:") and not new.startswith("https:"):
+            raise UpdateError(f"{_public(urlsplit(old))} redirects from HTTPS to plain HTTP")
+        if self.should_strip_auth(old, new):  # type: ignore[no-untyped-call]
+            for name in self._secret_headers:
+                prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+
+class HttpRemote(Remote):
+    def __init__(self, source: Source) -> None:
+        self._base = _base_url(source)
+        self._timeout = source.timeout
+        self._session = _Session(source.headers)
+        self._typed_names = (source.model_name, source.donefile_name)
+        if self._base.username is not None:
+            login = unquote_to_bytes(self._base.username), unquote_to_bytes(self._base.password or "")
             self._session.auth = requests.auth.HTTPBasicAuth(*login)
 
-    @property
-    def location(self) -> str:
-        return _public(self._release)
-
-    def poll(self) -> Donefile | None:
-        with self._request("GET", self._donefile) as response:
-            if response.status_code == 404:
-                return None
-            _require_ok(response, self._donefile)
-            content = b""
-            for chunk in response.iter_content(DONEFILE_BYTES):
-                content += chunk
-                if len(content) >= DONEFILE_BYTES:
-                    break
-        return Donefile(
-            attributes="; ".join(_attributes(response).values()),
-            digest=hashlib.sha256(content[:DONEFILE_BYTES]).hexdigest(),
-            ambiguous_for=1 if _modified_this_second(response) else 0,
-        )
-
-    def download(self) -> Generator[bytes, None, None]:
-        with self._request("GET", self._release) as response:
-            _require_ok(response, self._release)
-            yield from response.iter_content(CHUNK_BYTES)
-        # A file overwritten in place arrives half old and half new, and a plain tar has no checksum to
-        # show it. Stores that refuse HEAD (signed URLs do) replace objects whole.
-        with self._request("HEAD", self._release) as again:
-            before, after = _attributes(response), _attributes(again)
-            if again.ok and any(before[name] != after[name] for name in before.keys() & after.keys()):
-                raise UpdateError(f"{self.location} changed during the download")
+    def locate(self, name: str) -> str:
+        return _public(self._url(name))
 
     @contextmanager
-    def _request(self, method: str, url: SplitResult) -> Iterator[requests.Response]:
+    def open(self, name: str, offset: int = 0) -> Iterator[Body]:
+        with self._request("GET", name, headers={"Range": f"bytes={offset}-"} if offset else {}) as response:
+            if _is_index(response, name):
+                raise NotAFile(f"{self.locate(name)} is a folder that lists no files")
+            if offset and not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
+                raise UpdateError(f"{self.locate(name)} was cut short, and its server did not resume it")
+            stat = _stat(response)
+            # Without a time or an ETag, the rest could be that of another file.
+            resumable = response.headers.get("Accept-Ranges") == "bytes" and bool(stat.etag or stat.modified)
+            yield Body(stat, response.iter_content(CHUNK_BYTES), resumable, _ambiguous_for(response))
+
+    def stat(self, name: str) -> Stat:
+        # Stores that refuse HEAD (signed URLs do) replace objects whole, so nothing is lost.
+        with self._request("HEAD", name, check=False) as response:
+            return _stat(response) if response.ok else Stat()
+
+    def children(self, name: str) -> Iterator[Entry]:
+        with self._request("GET", f"{name.rstrip('/')}/") as response:
+            page = Stream(response.iter_content(CHUNK_BYTES)).read(INDEX_BYTES)
+        if len(page) == INDEX_BYTES:
+            raise UpdateError(f"the index page of {self.locate(name)} is larger than {INDEX_BYTES} bytes")
+        for child, is_folder in linked_children(page, response.url).items():
+            yield Entry(child, "folder") if is_folder else Entry(child, "file", self.stat(f"{name}/{child}"))
+
+    def write(self, name: str, file: Path) -> None:
+        # Followed, most redirects would turn the PUT into a GET, which succeeds.
+        with file.open("rb") as content, self._request("PUT", name, data=content, allow_redirects=False):
+            pass
+
+    def delete(self, name: str) -> None:
+        with self._request("DELETE", name, allow_redirects=False):
+            pass
+
+    def _url(self, name: str) -> SplitResult:
+        """A name that the user typed is part of a URL. What a listing adds to it is plain text."""
+        typed = max((typed for typed in self._typed_names if name.startswith(typed)), key=len, default="")
+        url = _join(self._base, typed.replace("#", "%23") + quote(name.removeprefix(typed)))
+        # The login is left out, so that no library can quote it in an error.
+        return url._replace(netloc=url.netloc.rpartition("@")[2], fragment="")
+
+    @contextmanager
+    def _request(self, method: str, name: str, check: bool = True, **how: Any) -> Iterator[requests.Response]:
+        url, where = self._url(name).geturl(), self.locate(name)
         try:
-            with self._session.request(method, url.geturl(), stream=True, timeout=self._timeout) as response:
+            with self._session.request(method, url, stream=True, timeout=self._timeout, **how) as response:
+                code = response.status_code
+                if check and code >= 300:
+                    kind = NotAFile if code == 404 else Interrupted if code >= 500 else UpdateError
+                    raise kind(f"{where} answered {method} with {code} {response.reason}")
                 yield response
         except requests.exceptions.ChunkedEncodingError as error:
-            raise UpdateError(f"{_public(url)} was cut short: {_root_cause(error)}") from None
+            raise Interrupted(f"{where} was cut short: {_root_cause(error)}") from None
         except requests.RequestException as error:
-            raise UpdateError(f"cannot fetch {_public(url)}: {_root_cause(error)}") from None
+            raise Interrupted(f"cannot {method} {where}: {_root_cause(error)}") from None
 
 
 def _base_url(source: Source) -> SplitResult:
     whole = "://" in source.path
     text = source.path if whole else source.host
     if not text:
-        raise SetupError("give --general_host, or a whole URL as --remote_path")
-    try:
-        url = urlsplit(text if "://" in text else f"http://{text}")
-        valid = bool(url.hostname) and url.port != 0
-    except ValueError:  # its message may quote a password
-        valid = False
-    if not valid:
-        raise SetupError("the remote's URL has no valid host and port (percent-encode / ? # in a password)")
+        raise SetupError("give --general_host, a whole URL, or a local path that starts with / or ./")
+    url = split_url(text if "://" in text else f"http://{text}")
     if url.scheme not in ("http", "https"):
-        raise SetupError(f"{url.scheme}:// is not supported: use http:// or https://")
+        raise SetupError(f"--general_host must be HTTP(S): give a {url.scheme}:// URL as --remote_path")
     return url if whole else _join(url, source.path)
 
 
@@ -93,32 +124,30 @@ def _join(url: SplitResult, name: str) -> SplitResult:
     return url._replace(path=f"{url.path.rstrip('/')}/{path.lstrip('/')}", query=query or url.query)
 
 
-def _file_url(base: SplitResult, name: str) -> SplitResult:
-    """The login is left out, so that no library can quote it in an error."""
-    return _join(base, name.replace("#", "%23"))._replace(netloc=base.netloc.rpartition("@")[2], fragment="")
-
-
 def _public(url: SplitResult) -> str:
     return url._replace(query="").geturl()
 
 
-def _require_ok(response: requests.Response, url: SplitResult) -> None:
-    if response.status_code not in (200, 203, 204):
-        raise UpdateError(f"{_public(url)} answered {response.status_code} {response.reason}")
+def _is_index(response: requests.Response, name: str) -> bool:
+    """Servers redirect a folder's name to the same with a slash. A login page has another name."""
+    ending = f"/{unquote(name).strip('/')}/"
+    is_page = "html" in response.headers.get("Content-Type", "")
+    return is_page and unquote(urlsplit(response.url).path).endswith(ending)
 
 
-def _attributes(response: requests.Response) -> dict[str, str]:
-    names = ("Last-Modified", "ETag", "Content-Length")
-    return {name: response.headers[name] for name in names if name in response.headers}
+def _stat(response: requests.Response) -> Stat:
+    header = response.headers.get
+    size = header("Content-Range", header("Content-Length", "")).rpartition("/")[2]
+    known = size.isdecimal() and header("Content-Encoding", "identity") == "identity"
+    return Stat(header("Last-Modified"), header("ETag"), int(size) if known else None)
 
 
-def _modified_this_second(response: requests.Response) -> bool:
-    """Judged by the store's own clock, so ours may be wrong."""
-    try:
+def _ambiguous_for(response: requests.Response) -> float:
+    """One second if the file was modified in this one. Judged by the store's clock, so ours may be wrong."""
+    with suppress(KeyError, ValueError):
         modified = parsedate_to_datetime(response.headers["Last-Modified"])
         return parsedate_to_datetime(response.headers["Date"]).timestamp() <= modified.timestamp()
-    except (KeyError, ValueError):
-        return "Last-Modified" in response.headers
+    return "Last-Modified" in response.headers
 
 
 def _root_cause(error: BaseException) -> BaseException:

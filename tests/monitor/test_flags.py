@@ -17,21 +17,34 @@ from monitor.remotes import open_remote
         ("--general_host=me:secret@[::1]:1 --remote_path=/", "http://[::1]:1/model.tar"),
         ("--remote_path=http://127.0.0.1/a?key=1 --remote_model=b.tgz", "http://127.0.0.1/a/b.tgz"),
         ("--remote_path=http://127.0.0.1 --ftp_port=21 --fs_ugi=a,b", "http://127.0.0.1/model.tar"),
+        ("--type=ftp --ftp_host=127.0.0.1 --ftp_port=1 --remote_path=/", "ftp://127.0.0.1:1//model.tar"),
+        ("--remote_path=ftp://me:secret@127.0.0.1/a%20b", "ftp://127.0.0.1:21/a b/model.tar"),
+        ("--type=afs --hadoop_bin=true --fs_name=afs://fs:1 --remote_path=/a", "afs://fs:1/a/model.tar"),
+        ("--hadoop_bin=true --remote_path=hdfs:///a", "hdfs:///a/model.tar"),
+        ("--remote_path=/mnt/a", "/mnt/a/model.tar"),
+        ("--remote_path=file:///mnt/a%20b/", "/mnt/a b/model.tar"),
     ],
 )
 def test_where_the_release_is_looked_for(arguments, location):
-    settings, _ = flags.parse(arguments.split())
-    assert open_remote(settings.source).location == location
+    source = flags.parse(arguments.split()).models[0].source
+    assert open_remote(source).locate(source.model_name) == location
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--type=ftp --ftp_host=127.0.0.1 --ftp_password=secret --remote_path=a", "ftp is not supported"),
-        ("--type=hdfs --hadoop_bin=hadoop --remote_path=a", "hdfs is not supported"),
-        ("--type=afs --fs_name=a --remote_path=a", "afs is not supported"),
+        ("--type=ftp --ftp_password=secret --remote_path=a", "give --ftp_host"),
+        ("--type=hdfs --hadoop_bin=./missing --remote_path=a", "as --hadoop_bin"),
+        ("--remote_path=file://host/a", "three slashes"),
+        ("--remote_path=./deploy_model", "is the remote itself"),
+        ("--remote_path=/a --public_key=missing", "No such file"),
+        ("--remote_path=/a --header=secret", "NAME: VALUE"),
+        ("--remote_path=/a --ftp_password=${NOT_SET}", "NOT_SET is not set"),
+        ("--remote_path=/a --ftp_pasword secret", "unrecognized arguments: --ftp_pasword"),
+        ("--remote_path=/a --ftp_p=secret", "ambiguous"),
+        ("--interval=1", "give --remote_path"),
         ("--remote_path=models/", "give --general_host"),
-        ("--remote_path=ftp://me:secret@127.0.0.1/a", "ftp:// is not supported"),
+        ("--remote_path=sftp://me:secret@127.0.0.1/a", "sftp:// is not supported"),
         ("--remote_path=http://me:secret/1@127.0.0.1/a", "no valid host"),
         ("--remote_path=a --interval=0", "above 0"),
         ("--remote_path=a --interval=nan", "above 0"),

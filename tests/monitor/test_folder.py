@@ -135,7 +135,7 @@ def test_a_record_of_another_format_is_not_trusted(target):
     install(target, FIRST)
     record = releases(target)[0] / "release.json"
     record.write_text(record.read_text().replace('"format":1', '"format":2'))
-    assert model_folder(target).origin() is None
+    assert model_folder(target).record() is None
     install(target, SECOND)
     install(target, SECOND)
     assert kept(target) == FIRST

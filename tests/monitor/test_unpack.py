@@ -1,6 +1,5 @@
 """Archives good and bad. Every escaping path aims inside the test's own folder."""
 
-import io
 import random
 import subprocess
 from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, SYMTYPE, XHDTYPE
@@ -8,7 +7,9 @@ from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, SYMTYPE, XHDTYPE
 import pytest
 
 from monitor.errors import UpdateError
+from monitor.formats import members_of
 from monitor.settings import Limits
+from monitor.stream import Stream
 from monitor.unpack import unpack
 from tests.monitor.helpers import names, special, tar, view, write
 
@@ -17,10 +18,11 @@ FILES = {"model/graph": "g" * 512, "model/weights": "w" * 512}  # 1024 bytes eac
 
 @pytest.fixture
 def unpacked(tmp_path):
-    def run(archive, folder_name="", **limits):
+    def run(archive, folder_name="", name="model.tar", **limits):
         release = tmp_path / f"release {len(names(tmp_path))}"
         release.mkdir()
-        unpack(io.BytesIO(archive), release / "files", folder_name, Limits(**limits))
+        members = members_of(Stream([bytes(archive)]), name, tmp_path, Limits(**limits))
+        unpack(members, release / "files", folder_name, Limits(**limits))
         assert names(release) == {"files"}
         return release / "files"
 

@@ -1,0 +1,69 @@
+"""Turns what a publisher has into the one file that goes to the remote."""
+
+import shutil
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from monitor.errors import SetupError
+from monitor.formats import MODEL_SUFFIXES
+from monitor.formats.compression import COMPRESSIONS
+from monitor.formats.member import is_litter
+from monitor.stream import CHUNK_BYTES
+
+_LEFT_OUT = ("__pycache__", "_tmp", "_serving_monitor_tmp", "fluid_time_file")
+
+
+def pack(source: Path, archive: Path, name: str, folder_name: str) -> None:
+    """Write `source` to `archive`, in the form that `name` promises. An archive is taken as it is."""
+    is_model_file = source.is_file() and source.name.lower().endswith(MODEL_SUFFIXES)
+    if name.lower().endswith(MODEL_SUFFIXES):
+        if not is_model_file:
+            raise SetupError(f"{name} names a single model file, which {source} is not (--remote_model_name)")
+        shutil.copyfile(source, archive)
+    elif source.is_file() and not is_model_file:
+        shutil.copyfile(source, archive)
+    elif name.lower().endswith(".zip"):
+        raise SetupError(f"{name}: a folder is published as a tar; name one, or publish a zip that you made")
+    else:
+        _write_tar(contents(source), archive, name, PurePosixPath(folder_name))
+
+
+def contents(source: Path) -> Iterator[tuple[Path, PurePosixPath]]:
+    """Each path to publish, and its name in the release. Links are followed, as a server follows them."""
+    if source.is_file():
+        return iter([(source, PurePosixPath(source.name))])
+    return _below(source, PurePosixPath(), (source.resolve(),))
+
+
+def _below(
+    folder: Path, name: PurePosixPath, above: tuple[Path, ...]
+) -> Iterator[tuple[Path, PurePosixPath]]:
+    for path in sorted(folder.iterdir()):
+        # Hidden entries are a repository, a monitor's releases or a file of secrets, and never the model.
+        if path.name.startswith(".") or path.name in _LEFT_OUT or is_litter(name / path.name):
+            continue
+        if path.is_dir() and any(visited.is_relative_to(path.resolve()) for visited in above):
+            raise SetupError(f"{path} is a link to a folder above itself")
+        if not path.is_dir() and not path.is_file():
+            raise SetupError(f"{path} is a link that leads nowhere, a pipe or a device")
+        yield path, name / path.name
+        if path.is_dir():
+            yield from _below(path, name / path.name, (*above, path.resolve()))
+
+
+def _write_tar(
+    paths: Iterator[tuple[Path, PurePosixPath]], archive: Path, name: str, top: PurePosixPath
+) -> None:
+    compression = next((each for each in COMPRESSIONS if name.lower().endswith(each.suffixes)), None)
+    with (
+        compression.open(archive, "wb") if compression else archive.open("wb") as file,
+        tarfile.TarFile(fileobj=file, mode="w", dereference=True, copybufsize=CHUNK_BYTES) as tar,
+    ):
+        for path, inside in paths:
+            tar.add(path, str(top / inside), recursive=False, filter=_anonymous)
+
+
+def _anonymous(header: tarfile.TarInfo) -> tarfile.TarInfo:
+    """The server may run as another user than the publisher and the monitor."""
+    return header.replace(uid=0, gid=0, uname="", gname="", mode=header.mode | 0o444, deep=False)
