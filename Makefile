@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iserving/dialects/paddle/proto=proto proto/*.proto
 PPOCR := .cache/ppocr
+AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch demo test test-paddle-gpu compat lint proto bench bench-gpu
+.PHONY: setup setup-torch demo test test-paddle-gpu test-remotes compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -23,6 +24,11 @@ test: setup $(PPOCR)
 test-paddle-gpu: $(PPOCR)
 	$(MAKE) setup VENV=.venv-gpu ENGINES=gpu
 	.venv-gpu/bin/python -m pytest tests/engines/test_paddle*.py tests/engines/test_onnxruntime.py tests/test_convert.py
+
+# The monitor against nginx, moto and Azurite. Without nginx or npm, those tests skip, unless CI is set.
+test-remotes: $(VENV)/.has-test-remotes
+	test -d $(AZURITE)/node_modules || ! command -v npm || npm install --silent --prefix $(AZURITE) azurite@3.35.0
+	$(BIN)/python -m pytest tests/remotes
 
 # Paddle Serving's own clients, in a Python 3.8 that micromamba installs.
 compat: setup

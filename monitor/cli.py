@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from itertools import permutations
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -57,10 +56,10 @@ def _prepare(models: Sequence[Settings], claims: ExitStack) -> list[Follower]:
         )
         for model in models
     ]
-    for first, second in permutations([folder.path for _, _, folder, _ in parts], 2):
-        if first == second:
-            raise SetupError(f"two models would fill {first}: give each its own local_model_name")
+    paths = [folder.path for _, _, folder, _ in parts]
     for remote, _, folder, model in parts:
+        if paths.count(folder.path) > 1:
+            raise SetupError(f"two models would fill {folder.path}: give each its own local_model_name")
         _require_apart(remote, folder.path, model)
     for _, _, folder, _ in parts:
         claims.enter_context(folder.claimed())

@@ -52,6 +52,8 @@ class Follower:
         record = folder.record()
         self._installed = self._seen = record.origin if record else None
         self._signed_ms = record.signed_ms if record else 0
+        if trust.requires_signature and not self._signed_ms:
+            self._installed = None  # it stays in place, but nobody has verified it
         self._setback: _Setback | None = None
         self._poll_failures = 0
         self._will_retry = False

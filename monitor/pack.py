@@ -1,5 +1,6 @@
 """Turns what a publisher has into the one file that goes to the remote."""
 
+import logging
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ from monitor.formats.compression import COMPRESSIONS
 from monitor.formats.member import is_litter
 from monitor.stream import CHUNK_BYTES
 
+log = logging.getLogger(__name__)
+
 _LEFT_OUT = ("__pycache__", "_tmp", "_serving_monitor_tmp", "fluid_time_file")
 
 
-def pack(source: Path, archive: Path, name: str, folder_name: str) -> None:
+def pack(source: Path, archive: Path, name: str, folder_name: str, key: Path | None) -> None:
     """Write `source` to `archive`, in the form that `name` promises. An archive is taken as it is."""
     is_model_file = source.is_file() and source.name.lower().endswith(MODEL_SUFFIXES)
     if name.lower().endswith(MODEL_SUFFIXES):
@@ -26,22 +29,21 @@ def pack(source: Path, archive: Path, name: str, folder_name: str) -> None:
     elif name.lower().endswith(".zip"):
         raise SetupError(f"{name}: a folder is published as a tar; name one, or publish a zip that you made")
     else:
-        _write_tar(contents(source), archive, name, PurePosixPath(folder_name))
-
-
-def contents(source: Path) -> Iterator[tuple[Path, PurePosixPath]]:
-    """Each path to publish, and its name in the release. Links are followed, as a server follows them."""
-    if source.is_file():
-        return iter([(source, PurePosixPath(source.name))])
-    return _below(source, PurePosixPath(), (source.resolve(),))
+        alone = [(source, PurePosixPath(source.name))]
+        paths = alone if is_model_file else list(_below(source, PurePosixPath(), (source.resolve(),)))
+        if key and any(path.samefile(key) for path, _ in paths):
+            raise SetupError(f"the private key lies inside {source}, and would be published with it")
+        _write_tar(paths, archive, name, PurePosixPath(folder_name))
 
 
 def _below(
     folder: Path, name: PurePosixPath, above: tuple[Path, ...]
 ) -> Iterator[tuple[Path, PurePosixPath]]:
+    """Each path to publish, and its name in the release. Links are followed, as a server follows them."""
     for path in sorted(folder.iterdir()):
         # Hidden entries are a repository, a monitor's releases or a file of secrets, and never the model.
         if path.name.startswith(".") or path.name in _LEFT_OUT or is_litter(name / path.name):
+            log.info("leaving out %s", path)
             continue
         if path.is_dir() and any(visited.is_relative_to(path.resolve()) for visited in above):
             raise SetupError(f"{path} is a link to a folder above itself")
@@ -52,9 +54,7 @@ def _below(
             yield from _below(path, name / path.name, (*above, path.resolve()))
 
 
-def _write_tar(
-    paths: Iterator[tuple[Path, PurePosixPath]], archive: Path, name: str, top: PurePosixPath
-) -> None:
+def _write_tar(paths: list[tuple[Path, PurePosixPath]], archive: Path, name: str, top: PurePosixPath) -> None:
     compression = next((each for each in COMPRESSIONS if name.lower().endswith(each.suffixes)), None)
     with (
         compression.open(archive, "wb") if compression else archive.open("wb") as file,

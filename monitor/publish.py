@@ -49,7 +49,7 @@ class Publisher:
         self._announced()  # a wrong address or login shows before the long work
         with tempfile.TemporaryDirectory(prefix="hotserve-publish-") as scratch:
             archive = Path(scratch, "release")
-            pack.pack(model, archive, self._name, self._options.unpacked_name)
+            pack.pack(model, archive, self._name, self._options.unpacked_name, self._options.private_key)
             self._try_out(archive, check)
             with archive.open("rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
@@ -74,9 +74,6 @@ class Publisher:
             model.resolve()
         ):
             raise SetupError(f"the remote lies inside {model}, so each release would hold the earlier ones")
-        key = self._options.private_key
-        if key and any(path.samefile(key) for path, _ in pack.contents(model)):
-            raise SetupError(f"the private key lies inside {model}, and would be published with it")
 
     def _try_out(self, archive: Path, check: Callable[[Path], None] | None) -> None:
         """Judge the archive, not its source, which a training job may still be writing."""

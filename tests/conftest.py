@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.server import Server
 
-collect_ignore = ["compat"]  # needs a Python of its own: `make compat`
+collect_ignore = ["compat", "remotes"]  # they need programs of their own: `make compat`, `make test-remotes`
 
 
 @pytest.fixture

@@ -112,4 +112,5 @@ def _summary(error: Exception) -> str:
     """obstore appends a dump of many lines, which alone has the system's own words."""
     message, _, dump = str(error).partition("Debug source:")
     causes = re.findall(r'message: "([^"]+)",\s*}', dump)[-1:] if "Os {" in dump else []
+    causes += ["timed out"] if "TimedOut" in dump else []
     return ": ".join([" ".join(message.split())[:500], *causes])

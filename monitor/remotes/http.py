@@ -13,8 +13,9 @@ from monitor.errors import Interrupted, NotAFile, SetupError, UpdateError
 from monitor.remotes.base import Body, Entry, Remote, Stat, split_url
 from monitor.remotes.index_page import linked_children
 from monitor.settings import Source
-from monitor.stream import CHUNK_BYTES, Stream
+from monitor.stream import Stream
 
+READ_BYTES = 256 << 10  # a read that is cut short is lost whole
 INDEX_BYTES = 64 << 20
 
 
@@ -61,7 +62,7 @@ class HttpRemote(Remote):
             stat = _stat(response)
             # Without a time or an ETag, the rest could be that of another file.
             resumable = response.headers.get("Accept-Ranges") == "bytes" and bool(stat.etag or stat.modified)
-            yield Body(stat, response.iter_content(CHUNK_BYTES), resumable, _ambiguous_for(response))
+            yield Body(stat, response.iter_content(READ_BYTES), resumable, _ambiguous_for(response))
 
     def stat(self, name: str) -> Stat:
         # Stores that refuse HEAD (signed URLs do) replace objects whole, so nothing is lost.
@@ -70,7 +71,7 @@ class HttpRemote(Remote):
 
     def children(self, name: str) -> Iterator[Entry]:
         with self._request("GET", f"{name.rstrip('/')}/") as response:
-            page = Stream(response.iter_content(CHUNK_BYTES)).read(INDEX_BYTES)
+            page = Stream(response.iter_content(READ_BYTES)).read(INDEX_BYTES)
         if len(page) == INDEX_BYTES:
             raise UpdateError(f"the index page of {self.locate(name)} is larger than {INDEX_BYTES} bytes")
         for child, is_folder in linked_children(page, response.url).items():

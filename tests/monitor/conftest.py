@@ -3,7 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.monitor.helpers import Monitor, announce, tar
+from monitor.formats import members_of
+from monitor.settings import Limits
+from monitor.stream import Stream
+from monitor.unpack import unpack
+from tests.monitor.helpers import Monitor, announce, names, tar
 from tests.support.remote import FileServer
 
 
@@ -24,8 +28,8 @@ def launch(tmp_path: Path) -> Iterator[Callable[..., Monitor]]:
     """Start a monitor with exactly these flags."""
     started = []
 
-    def start(*flags: str, prefix: Sequence[str] = ()) -> Monitor:
-        started.append(Monitor(flags, tmp_path, prefix))
+    def start(*flags: str, prefix: Sequence[str] = (), env=None) -> Monitor:
+        started.append(Monitor(flags, tmp_path, prefix, env))
         return started[-1]
 
     yield start
@@ -46,3 +50,16 @@ def monitor(follow: Callable[..., Monitor], remote: FileServer) -> Monitor:
     monitor = follow()
     monitor.expect("installed")
     return monitor
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    def run(archive, folder_name="", name="model.tar", **limits):
+        release = tmp_path / f"release {len(names(tmp_path))}"
+        release.mkdir()
+        members = members_of(Stream([bytes(archive)]), name, tmp_path, Limits(**limits))
+        unpack(members, release / "files", folder_name, Limits(**limits))
+        assert names(release) == {"files"}
+        return release / "files"
+
+    return run

@@ -2,17 +2,47 @@
 
 import io
 import os
+import subprocess
+import sys
 import tarfile
 import time
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tests.support.program import Program
+from tests.support.program import Program, run
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 
 class Monitor(Program):
-    def __init__(self, flags: Sequence[str], cwd: Path, prefix: Sequence[str] = ()) -> None:
-        super().__init__("serving.monitor", flags, cwd, prefix)
+    def __init__(self, flags: Sequence[str], cwd: Path, prefix: Sequence[str] = (), env=None) -> None:
+        super().__init__("serving.monitor", flags, cwd, prefix, env)
+
+
+def once(cwd: Path, *flags, env=None) -> subprocess.CompletedProcess:
+    return run("serving.monitor", "--once", *flags, cwd=cwd, env=env)
+
+
+def publish(*arguments, env=None) -> subprocess.CompletedProcess:
+    """The command itself, for files that are no model."""
+    return run("serving.cli", "publish", "--no_check", *arguments, env=env)
+
+
+def zipped(*parts: dict[str, str] | tuple[str, int, str], method: int = zipfile.ZIP_DEFLATED) -> bytes:
+    """A zip of files (name: text) and other entries (name, mode, text)."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for part in parts:
+            entries = [part] if isinstance(part, tuple) else [(name, 0, part[name]) for name in part]
+            for name, mode, text in entries:
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = mode << 16
+                archive.writestr(entry, text, method)
+    return buffer.getvalue()
 
 
 def special(name: str, kind: bytes, to: str = "") -> tarfile.TarInfo:
@@ -23,6 +53,8 @@ def special(name: str, kind: bytes, to: str = "") -> tarfile.TarInfo:
 
 def tar(*parts: dict[str, str] | tarfile.TarInfo, compression: str = "") -> bytes:
     """An archive of files (name: text) and other members, in the order given."""
+    if compression == "zst":
+        return zstd.compress(tar(*parts), options={zstd.CompressionParameter.checksum_flag: 1})
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as archive:
         for part in parts:

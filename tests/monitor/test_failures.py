@@ -122,7 +122,7 @@ def test_a_tar_overwritten_during_the_download_is_not_installed(monitor, remote,
     assert view(target) == newest
 
 
-@pytest.mark.parametrize("compression", ["", "gz"], ids=["downloading", "unpacking"])
+@pytest.mark.parametrize("compression", ["", "gz"], ids=["plain", "compressed"])
 def test_a_write_that_fails_is_tried_again(monitor, remote, target, compression):
     unlimited = resource.RLIM_INFINITY
     resource.prlimit(monitor.process.pid, resource.RLIMIT_FSIZE, (50_000, unlimited))

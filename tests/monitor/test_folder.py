@@ -153,3 +153,11 @@ def test_quick_touches_all_differ(tmp_path):
         disk.touch(tmp_path / "fluid_time_file")
         stamps.add(stamp(tmp_path))
     assert len(stamps) == 20
+
+
+def test_a_hundred_releases_leave_two(target, monkeypatch):
+    monkeypatch.setattr(disk, "sync", lambda _: None)
+    for number in range(100):
+        install(target, {f"weights {number}": str(number)})
+    assert view(target) == {"weights 99": "99"}
+    assert len([path for path in disk.walk(target / ".hotserve") if path.name.startswith("weights")]) == 2

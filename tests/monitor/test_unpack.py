@@ -7,29 +7,12 @@ from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, SYMTYPE, XHDTYPE
 import pytest
 
 from monitor.errors import UpdateError
-from monitor.formats import members_of
-from monitor.settings import Limits
-from monitor.stream import Stream
-from monitor.unpack import unpack
 from tests.monitor.helpers import names, special, tar, view, write
 
 FILES = {"model/graph": "g" * 512, "model/weights": "w" * 512}  # 1024 bytes each, with the header
 
 
-@pytest.fixture
-def unpacked(tmp_path):
-    def run(archive, folder_name="", name="model.tar", **limits):
-        release = tmp_path / f"release {len(names(tmp_path))}"
-        release.mkdir()
-        members = members_of(Stream([bytes(archive)]), name, tmp_path, Limits(**limits))
-        unpack(members, release / "files", folder_name, Limits(**limits))
-        assert names(release) == {"files"}
-        return release / "files"
-
-    return run
-
-
-@pytest.mark.parametrize("compression", ["", "gz", "bz2", "xz"])
+@pytest.mark.parametrize("compression", ["", "gz", "bz2", "xz", "zst"])
 def test_every_compression(unpacked, compression):
     assert view(unpacked(tar(FILES, compression=compression))) == FILES
 
@@ -84,7 +67,7 @@ def test_a_damaged_header_is_not_taken_for_the_end(unpacked, header):
         unpacked(archive[:1024] + header + archive[1536:])
 
 
-@pytest.mark.parametrize("compression", ["gz", "bz2", "xz"])
+@pytest.mark.parametrize("compression", ["gz", "bz2", "xz", "zst"])
 def test_a_compressed_tar_without_its_last_bytes_is_refused(unpacked, compression):
     with pytest.raises(UpdateError, match=r"truncated|not a readable tar"):
         unpacked(tar(FILES, compression=compression)[:-4])
@@ -116,15 +99,17 @@ HOSTILE = {
     "endless link": lambda outside: [special("model/link", SYMTYPE, "..")],
     "device": lambda outside: [special("null", CHRTYPE)],
     "pipe": lambda outside: [special("pipe", FIFOTYPE)],
+    "file below a file": lambda outside: [{"model/graph/below": ""}],
     "deep path": lambda outside: [{"a/" * 1500 + "file": ""}],
 }
 
 
+@pytest.mark.parametrize("compression", ["", "zst"])
 @pytest.mark.parametrize("case", HOSTILE)
-def test_a_hostile_archive_is_refused(unpacked, tmp_path, case):
+def test_a_hostile_archive_is_refused(unpacked, tmp_path, case, compression):
     outside = write(tmp_path / "outside", {"file": "mine"})
     with pytest.raises(UpdateError, match="the archive has"):
-        unpacked(tar(FILES, *HOSTILE[case](outside)))
+        unpacked(tar(FILES, *HOSTILE[case](outside), compression=compression))
     assert names(outside) == {"file"}
     assert view(outside) == {"file": "mine"}
 
@@ -134,9 +119,10 @@ def test_a_link_out_of_the_chosen_folder_is_refused(unpacked):
         unpacked(tar(FILES, {"shared": ""}, special("model/link", SYMTYPE, "../shared")), "model")
 
 
-def test_limits_hold_before_anything_large_is_written(unpacked, tmp_path):
+@pytest.mark.parametrize("compression", ["gz", "zst"])
+def test_limits_hold_before_anything_large_is_written(unpacked, tmp_path, compression):
     with pytest.raises(UpdateError, match="more than 1000000 bytes"):
-        unpacked(tar({"zeros": "\0" * 2_000_000}, compression="gz"), size=1_000_000)
+        unpacked(tar({"zeros": "\0" * 2_000_000}, compression=compression), size=1_000_000)
     assert not list(tmp_path.rglob("zeros"))
     with pytest.raises(UpdateError, match="more than 1 entries"):
         unpacked(tar(FILES), files=1)

@@ -39,9 +39,16 @@ class Handler(SimpleHTTPRequestHandler):
     def do_HEAD(self) -> None:
         self._answer(super().do_HEAD)
 
+    def do_PUT(self) -> None:
+        self._answer(self._store)
+
+    def do_DELETE(self) -> None:
+        self._answer(self._delete)
+
     def serve_file(self) -> None:
         """Give the normal answer, for faults that only add something to it."""
-        (super().do_HEAD if self.command == "HEAD" else super().do_GET)()
+        writes = {"PUT": self._store, "DELETE": self._delete}
+        {"GET": super().do_GET, "HEAD": super().do_HEAD, **writes}[self.command]()
 
     def begin(self, length: int | None, **headers: str) -> None:
         """Send a 200 status and headers, for faults that write the body themselves."""
@@ -54,6 +61,19 @@ class Handler(SimpleHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+    def _store(self) -> None:
+        content = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(content) == length:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            draft = self.file.with_name(f".{threading.get_ident()}.part")
+            draft.write_bytes(content)
+            draft.replace(self.file)
+            self.begin(0)
+
+    def _delete(self) -> None:
+        self.file.unlink(missing_ok=True)
+        self.begin(0)
 
     def _answer(self, normally: Callable[[], None]) -> None:
         url = urlsplit(self.path)
