@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from monitor import keys, logs
@@ -46,9 +47,18 @@ def _publish(flags: argparse.Namespace) -> str:
         flags.private_key, flags.model_id, flags.unpacked_filename, flags.keep, not flags.no_plain_copy
     )
     publisher = Publisher(source_of(flags), options)
-    manifest = publisher.publish(flags.model, None)
+    manifest = publisher.publish(flags.model, None if flags.no_check else partial(_check, flags.model))
     signed = "signed" if manifest.signature else "not signed"
     return f"published {publisher.location()}: {manifest.size} bytes, sha256 {manifest.sha256}, {signed}"
+
+
+def _check(source: Path, unpacked: Path) -> None:
+    from serving.commands.check import check_release  # here, since it brings in most of the server
+
+    try:
+        print(check_release(unpacked), flush=True)
+    except LoadError as error:
+        raise LoadError(str(error).replace(str(unpacked), str(source))) from None
 
 
 def _parser(program: str) -> Parser:

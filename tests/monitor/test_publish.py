@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import threading
 from collections import UserDict
@@ -13,7 +14,7 @@ from monitor.publish import Options, Publisher
 from monitor.report import read_report
 from monitor.settings import Source
 from tests.monitor.helpers import names, once, publish, tar, view, write, zipped
-from tests.support.program import Program
+from tests.support.program import PROJECT, Program, run
 from tests.support.remote import status, touch
 
 
@@ -77,6 +78,20 @@ def test_what_no_monitor_would_install_is_not_uploaded(tmp_path, prepare, cause)
     with pytest.raises((SetupError, UpdateError), match=cause):
         Publisher(Source(str(tmp_path / "store")), Options()).publish(tmp_path / "model")
     assert not (tmp_path / "store").exists()
+
+
+def test_a_model_is_loaded_before_it_is_uploaded(tmp_path):
+    model, store = shutil.copytree(PROJECT / "deploy_model", tmp_path / "trained"), tmp_path / "store"
+    result = run("serving.cli", "publish", model, store)
+    assert (result.returncode, "loads" in result.stdout) == (0, True), result.stderr
+    before = (store / "fluid_time_file").read_text(), names(store)
+
+    weights = max(model.rglob("*params*"), key=lambda path: path.stat().st_size)
+    os.truncate(weights, weights.stat().st_size - 4)
+    result = run("serving.cli", "publish", model, store)
+    assert (result.returncode, (store / "fluid_time_file").read_text(), names(store)) == (1, *before)
+    assert "nothing was uploaded" in result.stderr
+    assert weights.name in result.stderr
 
 
 def test_a_remote_inside_the_model_is_refused(tmp_path):
@@ -163,6 +178,13 @@ def test_no_release_goes_live_unless_it_matches_its_donefile(monitor, release, r
     remote.faults.clear()
     monitor.expect("installed")
     assert view(target) == {"weights": "right"}
+
+
+@pytest.mark.parametrize("name", ["model.tar", "model.tar?token=1"])
+def test_the_plain_copy_will_do_where_there_is_no_other(release, remote, tmp_path, target, name):
+    remote.faults[release("1").file] = status(403 if "?" in name else 404)
+    result = once(tmp_path, "--remote_path", remote.url, "--remote_model_name", name)
+    assert (result.returncode, view(target)) == (0, {"weights": "1"})
 
 
 def test_going_back_to_uploads_by_hand(release, remote, follow, target):
