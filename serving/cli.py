@@ -9,6 +9,8 @@ _COMMANDS = {
     "monitor": "monitor.cli",
     "predict": "serving.commands.predict",
     "publish": "serving.commands.publish",
+    "promote": "serving.commands.releases",
+    "rollback": "serving.commands.releases",
     "status": "serving.commands.status",
 }
 

@@ -1,12 +1,16 @@
 """The messages between the supervisor and its children."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from serving.channel.data import WireError
 from serving.core.config import ServerConfig
+from serving.core.counters import Counters
+from serving.core.declaration import Declaration, Served
 from serving.core.options import EngineName, EngineOptions, Setup
-from serving.core.spec import ModelFiles, ModelSpec
+from serving.core.spec import ModelFiles
 
 
 class Message(Struct, tag=True):
@@ -19,22 +23,27 @@ class Message(Struct, tag=True):
 class Target(Struct, frozen=True):
     """One live version on a route."""
 
-    version: str
+    served: Served
     weight: float
-    spec: ModelSpec
     workers: tuple[str, ...]  # their socket names
+    # While this version is on trial: the one that is asked again when it fails a request.
+    predecessor: "Target | None" = None
+    promoted: bool = False  # it differs on purpose, so the predecessor's answers are for no client
 
 
-# By model, then label. A route without targets is known but has no worker yet: its requests wait.
+# By model, then label. A route without workers is known, and its requests wait.
 RouteTable = dict[str, dict[str, list[Target]]]
 
 
 class StartGateway(Message):
     config: ServerConfig
     region: int
-    listener_fd: int
+    listener_fds: list[int | None]  # for each of the config's listeners; None where grpcio listens
+    inner_fd: int
+    inner_addresses: list[str]  # every gateway's
     shared_memory_fd: int
     routes: RouteTable
+    notice: bytes
 
 
 class SetRoutes(Message):
@@ -43,40 +52,71 @@ class SetRoutes(Message):
     routes: RouteTable
 
 
+class Announce(Message):
+    notice: bytes
+
+
 class Ping(Message):
     pass
 
 
 class Drain(Message):
-    """Finish the accepted requests, then exit."""
+    """Finish the accepted requests, then say `Drained`."""
 
 
-class Counters(Struct):
-    succeeded: int = 0
-    failed: int = 0
-    runs: int = 0  # requests that an engine ran, which leaves out answers from the cache
-    request_us: int = 0
-    run_us: int = 0
+class Drained(Message):
+    """It stays, since another gateway's requests may yet need it."""
+
+
+TallyKey = tuple[str, str, str]  # model, label and version; all empty for requests that reached none
 
 
 class Ack(Message):
-    """Answers `StartGateway`, `SetRoutes` and `Ping`, in order, once each has taken effect."""
+    """Answers each of the orders above, in order, once it has taken effect."""
 
-    counters: Counters
+    counted: list[tuple[TallyKey, Counters]]  # since the last
+    pending: list[tuple[TallyKey, int]]
+
+
+class Recording(Struct, frozen=True):
+    """A request and the live version's answer. To the supervisor both are opaque."""
+
+    request: bytes
+    answer: bytes
 
 
 class Sample(Message):
-    """A request that `version` answered. To the supervisor it is opaque."""
-
     model: str
     version: str
     kind: str  # equal for requests with the same names, types and shapes
-    packed: bytes
+    recording: Recording
     taken_at: float  # on time.monotonic()
 
 
-ToGateway = StartGateway | SetRoutes | Ping | Drain
-FromGateway = Ack | Sample
+class Doubt(Message):
+    """A version on trial failed a request, which was then put to its predecessor."""
+
+    model: str
+    version: str
+    outcome: Literal["asked", "answered", "failed"]
+    reason: str
+    dead_worker: str | None = None  # if the request was lost with it
+
+
+class Question(Message):
+    id: int
+    body: bytes | None  # for the dialect's manager; None asks for the overview
+
+
+class Answer(Message):
+    id: int
+    body: bytes
+    error: WireError | None = None
+
+
+Order = StartGateway | SetRoutes | Announce | Ping | Drain
+ToGateway = Order | Answer
+FromGateway = Ack | Drained | Sample | Doubt | Question
 
 
 # Workers
@@ -85,7 +125,7 @@ FromGateway = Ack | Sample
 class Plan(Struct, frozen=True):
     """What vetting decided."""
 
-    setup: Setup
+    setup: Setup | None  # None for hosted code
     max_rows: int = 1  # 1 is no batching
     lanes: int = 1
     settled: bool = False  # if not, more real requests may show that a faster plan is safe
@@ -97,18 +137,30 @@ class Plan(Struct, frozen=True):
 class Prepare(Message):
     """Makes a new worker a standby for this engine and device."""
 
-    engine: EngineName
+    engine: EngineName | None
     options: EngineOptions
     busy_poll_seconds: float
 
 
+class Checks(Struct, frozen=True):
+    """What a version must do to succeed the live one."""
+
+    max_drift: float | None = None
+    promoted: bool = False  # its signature and answers may differ, and it may serve unprobed
+
+
 class Load(Message):
+    model: str
     folder: str
     files: ModelFiles
-    address: str
-    samples: list[bytes]
-    samples_are_real: bool
-    succeeds_live_version: bool  # then it must run every sample, and may not serve unprobed
+    address: str = ""
+    origin: str = ""  # the path that the user knows
+    scratch: str = ""  # a folder for hosted code, which the supervisor deletes
+    gateway: str = ""  # the inner address through which hosted code calls other models
+    slot: int = 0
+    samples: Sequence[Recording] = ()
+    samples_are_real: bool = False
+    checks: Checks | None = None  # None if it succeeds no live version
     suggested: Plan | None = None  # tried first
     trust_suggested: bool = False  # it was settled for these very files, on this machine
     cautious: bool = False  # an earlier attempt died or hung, so run nothing optional or invented
@@ -118,13 +170,19 @@ class Retire(Message):
     """Exit once no router is connected."""
 
 
+class Collect(Message):
+    """Asks hosted code for its `Report`."""
+
+
 class Vetted(Message):
-    spec: ModelSpec
+    declaration: Declaration
     plan: Plan
-    synthetic: list[bytes]  # the invented requests that ran, for a successor to run too
+    answers: list[bytes | None]  # to the samples; None where it has none
+    synthetic: list[Recording]  # the invented requests that ran, for a successor to run too
+    drift: float | None = None  # from the live version's answers
 
 
-FaultKind = Literal["content", "incompatible", "environment"]
+FaultKind = Literal["content", "unfit", "incompatible", "unprobed", "environment"]
 
 
 class Failed(Message):
@@ -138,5 +196,9 @@ class Remarks(Message):
     remarks: list[str]
 
 
-ToWorker = Prepare | Load | Retire
-FromWorker = Vetted | Failed | Remarks
+class Report(Message):
+    report: bytes
+
+
+ToWorker = Prepare | Load | Retire | Collect
+FromWorker = Vetted | Failed | Remarks | Report

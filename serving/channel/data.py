@@ -1,6 +1,5 @@
 """The messages between a router and a worker."""
 
-import math
 from collections.abc import Sequence
 
 import msgspec
@@ -8,10 +7,25 @@ import numpy as np
 from msgspec import Struct
 
 from serving.core import errors
-from serving.core.request import Parameters, Request
+from serving.core.request import Parameters, Request, SequenceStep
 from serving.core.tensor import DTYPE_BY_NAME, NAME_BY_DTYPE, Lod, NamedTensor, Tensor, raw_bytes
 
-ERRORS = {kind.__name__: kind for kind in errors.ServingError.__subclasses__()}
+_ERRORS = {kind.__name__: kind for kind in errors.ServingError.__subclasses__()}
+
+
+WireError = tuple[str, str, str]
+
+
+def error_to_wire(error: errors.ServingError | None) -> WireError | None:
+    if error is None:
+        return None
+    kind = next((base.__name__ for base in type(error).__mro__ if base in _ERRORS.values()), "InternalError")
+    # Users' exceptions may hold lone surrogates, which no wire carries.
+    return kind, str(error).encode(errors="backslashreplace").decode(), error.code
+
+
+def error_from_wire(wire: WireError) -> errors.ServingError:
+    return _ERRORS[wire[0]](*wire[1:])
 
 
 class WireTensor(Struct, array_like=True, gc=False):
@@ -34,11 +48,19 @@ class Run(Message):
     alone: bool  # a retry: the worker runs nothing beside it, so that a second death has one suspect
     payload: bytes | None
     parameters: Parameters | None
-    sequence: str | None
+    sequence: SequenceStep | None
+    pin: int | None  # the router's number for the sequence, if the model keeps sequences
+    name: str
+    priority: int
+    queue_timeout: float
 
 
 class Cancel(Message):
     pass
+
+
+class Unpin(Message):
+    """No more requests of the sequence with this pin will come."""
 
 
 class Started(Message):
@@ -51,14 +73,16 @@ class Reply(Message):
     run_started_us: int
     run_ended_us: int
     last: bool  # stands for an `End` without an error
+    parameters: Parameters | None = None
+    rows: int = 1
+    batch_rows: int = 0  # of the batch, in one reply of each
 
 
 class End(Message):
-    error: str | None  # a key of ERRORS
-    text: str
+    error: WireError | None
 
 
-ToWorker = Run | Cancel
+ToWorker = Run | Cancel | Unpin
 FromWorker = Started | Reply | End
 
 
@@ -85,19 +109,58 @@ def from_wire(wire: WireTensor, shared_memory: memoryview | None = None) -> Tens
     return Tensor(np.array(data, dtype).reshape(wire.shape), wire.lod)
 
 
+def new_run(
+    run_id: int, request: Request, inputs: list[WireTensor], deadline: float, alone: bool, pin: int | None
+) -> Run:
+    return Run(
+        run_id,
+        inputs,
+        request.outputs,
+        deadline,
+        alone,
+        request.payload,
+        request.parameters,
+        request.sequence,
+        pin,
+        request.name,
+        request.priority,
+        request.queue_timeout,
+    )
+
+
+def all_to_wire(tensors: Sequence[NamedTensor]) -> list[WireTensor]:
+    return [to_wire(each.name, each.alias, each.tensor) for each in tensors]
+
+
+def all_from_wire(wires: Sequence[WireTensor]) -> list[NamedTensor]:
+    return [NamedTensor(wire.name, wire.alias, from_wire(wire)) for wire in wires]
+
+
 class _StoredRequest(Struct, array_like=True):
     inputs: list[WireTensor]
     outputs: Sequence[str]
     coerce: bool
+    payload: bytes | None
+    parameters: Parameters | None
 
 
 def pack_request(request: Request) -> bytes:
-    """A copy of the request as its client worded it, for vetting to replay on other versions."""
-    inputs = [to_wire(given.name, given.alias, given.tensor) for given in request.inputs]
-    return msgspec.msgpack.encode(_StoredRequest(inputs, request.outputs, request.coerce))
+    """A copy of what the client asked, for vetting to replay on other versions."""
+    inputs = all_to_wire(request.inputs)
+    return msgspec.msgpack.encode(
+        _StoredRequest(inputs, request.outputs, request.coerce, request.payload, request.parameters)
+    )
 
 
 def unpack_request(packed: bytes) -> Request:
     stored = msgspec.msgpack.decode(packed, type=_StoredRequest)
-    inputs = [NamedTensor(wire.name, wire.alias, from_wire(wire)) for wire in stored.inputs]
-    return Request("", inputs, stored.outputs, deadline=math.inf, coerce=stored.coerce)
+    inputs = all_from_wire(stored.inputs)
+    return Request("", inputs, stored.outputs, "", stored.payload, stored.parameters, coerce=stored.coerce)
+
+
+def pack_answer(outputs: Sequence[NamedTensor]) -> bytes:
+    return msgspec.msgpack.encode(all_to_wire(outputs))
+
+
+def unpack_answer(packed: bytes) -> list[NamedTensor]:
+    return all_from_wire(msgspec.msgpack.decode(packed, type=list[WireTensor]))

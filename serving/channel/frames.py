@@ -72,11 +72,13 @@ class Channel(asyncio.BufferedProtocol, Generic[T]):
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._outbox: list[object] = []
+        self._transport: asyncio.Transport | None = None
         self.closed: asyncio.Future[None] = self._loop.create_future()
 
     async def attach(self, connected: socket.socket) -> None:
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
         await self._loop.create_unix_connection(lambda: self, sock=connected)
+        self._flush()
 
     def send(self, message: object) -> None:
         """Sending to a peer that has gone is no error: `closed` tells of that."""
@@ -86,9 +88,12 @@ class Channel(asyncio.BufferedProtocol, Generic[T]):
 
     def close(self) -> None:
         self._flush()
-        self._transport.close()
+        if self._transport is not None:
+            self._transport.close()
 
     def _flush(self) -> None:
+        if self._transport is None:  # not attached yet
+            return
         messages, self._outbox = self._outbox, []
         if messages and not self._transport.is_closing():
             self._transport.write(encode_frame(messages))

@@ -1,26 +1,14 @@
 """Everything that a server is told at its start. Each dialect's flags translate into this."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-from serving.core.options import EngineOptions
-
-SwapMode = Literal["together", "rolling"]
-
-
-class ModelConfig(Struct, frozen=True):
-    name: str
-    folder: str  # absolute and unresolved: it may be, or lie behind, a link that flips
-    stamp_name: str
-    slots: tuple[EngineOptions, ...]  # one worker serves in each
-    swap: SwapMode = "together"
+from serving.core.policy import ReleasePolicy
 
 
 class Limits(Struct, frozen=True):
     max_body_bytes: int = 512 << 20
     max_queue: int = 1024  # unanswered requests in each gateway
-    request_timeout: float = 200.0
+    request_timeout: float = 200.0  # for a stream, from each reply to the next
     run_timeout: float = 60.0
     load_timeout: float = 300.0
 
@@ -37,17 +25,29 @@ class MetricNames(Struct, frozen=True):
     labels: dict[str, str]
 
 
-class ServerConfig(Struct, frozen=True):
-    dialect: str
-    models: tuple[ModelConfig, ...]
+class Listener(Struct, frozen=True):
+    """A port. Those with the same role offer the same endpoints."""
+
+    role: str
     host: str
     port: int
+    dialects: tuple[str, ...]  # whose protocols it speaks; the first wins where they overlap
+    grpc_only: bool = False  # grpcio listens itself, which saves the relay
+
+
+class ServerConfig(Struct, frozen=True):
+    dialect: str
+    settings: bytes  # the dialect's own
+    port: int  # by which commands find this server
+    listeners: tuple[Listener, ...]
     state_folder: str
     home: str  # a bare `stop` ends the servers that share its home
     gateways: int = 1
-    grpc_port: int | None = None
+    gpus: tuple[int, ...] = ()  # every card that a model may be put on
     metrics_port: int | None = None
     metric_names: MetricNames | None = None
     cache_bytes: int = 0
     busy_poll_seconds: float = 0.0  # how long gateways and workers stay awake after a request
+    drain_seconds: float = 25.0  # under the 30 s after which Kubernetes kills a pod
     limits: Limits = Limits()
+    policy: ReleasePolicy = ReleasePolicy()

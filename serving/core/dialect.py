@@ -2,19 +2,23 @@
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from serving.core.config import ServerConfig
+from serving.core.declaration import Declaration, Served
 from serving.core.errors import ServingError
+from serving.core.fleet import ModelState
 from serving.core.request import Cancellable, Predictor
+from serving.core.signature import Signature
 from serving.core.spec import ModelFiles, ModelSpec
 
 if TYPE_CHECKING:
     import grpc
 
 Bytes = bytes | bytearray | memoryview
+GrpcServices = Mapping[str, Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]]  # by service, then method
 
 VERSION_HEADER = "x-model-version"
 
@@ -22,16 +26,28 @@ VERSION_HEADER = "x-model-version"
 class HttpExchange(Protocol):
     """One HTTP request, whole and decompressed, that awaits its reply."""
 
+    method: bytes
+    url: bytes  # as sent, with its query
     headers: dict[bytes, bytes]  # names in lower case
+    header_names: list[bytes]  # as the client spelt them
     body: Bytes
     work: Cancellable | None  # cancelled if the client goes away
 
     def respond(self, status: int, head: bytes, body: Sequence[Bytes], compressible: bool = False) -> None:
         """`head` is complete header lines. `compressible` says that gzip would repay its time."""
 
+    def begin_stream(self, status: int, head: bytes) -> None:
+        """In place of `respond`. `end_stream` must follow."""
+
+    def stream(self, chunk: bytes) -> None:
+        """A client that falls far behind loses its connection."""
+
+    def end_stream(self, is_whole: bool = True) -> None:
+        """If it is not whole, the connection is cut so that the client can tell."""
+
 
 class HttpEndpoint(Protocol):
-    method: bytes
+    method: bytes  # empty for any
 
     def handle(self, exchange: HttpExchange) -> None: ...
 
@@ -76,22 +92,47 @@ class Framing(Protocol):
 
 @dataclass(frozen=True)
 class Endpoints:
-    http: Mapping[bytes, HttpEndpoint]  # by path
-    grpc: Mapping[str, Mapping[str, "grpc.RpcMethodHandler[bytes, bytes]"]]  # by service, then method
+    http: Mapping[bytes, HttpEndpoint] = field(default_factory=dict)  # by path
+    # For other paths, given without a query or a final slash and still percent-encoded. Results are cached.
+    find_http: Callable[[bytes], HttpEndpoint | None] | None = None
+    grpc: GrpcServices = field(default_factory=dict)
     framings: Sequence[Framing] = ()
+
+
+class Backend(Predictor, Protocol):
+    """What a gateway offers to a protocol, on its event loop. An empty label is the default route."""
+
+    config: ServerConfig
+    notice: bytes  # the last that the manager announced
+
+    @property
+    def ready(self) -> bool:
+        """Every route has a worker, and the server is not stopping."""
+
+    def labels(self) -> Mapping[str, Sequence[str]]:
+        """Every route, by model."""
+
+    def served(self, model: str, label: str) -> Served | None:
+        """None while its first version loads. Raises `NotFound`. A request may yet meet a later version."""
+
+    def has_worker(self, model: str, label: str) -> bool: ...
+
+    async def overview(self) -> list[ModelState]: ...
+
+    async def ask(self, question: bytes) -> bytes:
+        """Puts a question to the manager of the server's own dialect. Raises `ServingError`."""
 
 
 class WireProtocol(Protocol):
     """A dialect's `protocol` module, which only gateways import."""
 
-    def endpoints(self, predictor: Predictor, default_model: str) -> Endpoints: ...
+    def endpoints(self, backend: Backend, role: str) -> Endpoints: ...
 
 
-class Layout(Protocol):
-    """A dialect's `layout` module. Both functions raise `ContentFault`."""
+class Signatures(Protocol):
+    """A dialect's `signature` module, for gateways and workers."""
 
-    find_model: Callable[[Path], Path]
-    describe: Callable[[Path], ModelFiles]
+    def signature(self, declaration: Declaration) -> Signature: ...
 
 
 class CommandLine(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from serving.core.errors import InternalError, ServingError, Unavailable
+from serving.core.errors import ServingError, Unavailable, unforeseen
 
 T = TypeVar("T")
 
@@ -54,4 +54,4 @@ def _as_serving_error(error: Exception) -> ServingError:
     if isinstance(error, MemoryError):
         return Unavailable("the server is out of memory; send the request again later")
     log.error("could not convert a message", exc_info=error)
-    return InternalError("internal error; the server's log has the details")
+    return unforeseen()

@@ -6,10 +6,17 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from serving.core.declaration import Served
 from serving.core.errors import ServingError
 from serving.core.tensor import NamedTensor
 
 Parameters = dict[str, str | int | float | bool]
+
+
+class SequenceStep(Struct, frozen=True, array_like=True):
+    key: int | str
+    start: bool = False
+    end: bool = False
 
 
 class Request(Struct, gc=False):
@@ -21,10 +28,13 @@ class Request(Struct, gc=False):
     label: str = ""  # empty is the model's default route
     payload: bytes | None = None
     parameters: Parameters | None = None
-    sequence: str | None = None
+    sequence: SequenceStep | None = None
     deadline: float = math.inf  # on time.monotonic(), which all processes share
     # Paddle's clients add or omit the batch axis by habit, and send bytes as strings.
     coerce: bool = False
+    name: str = ""  # the client's id for it
+    priority: int = 0  # 0 is the model's default
+    queue_timeout: float = 0.0
 
 
 class Response(Struct, gc=False):
@@ -33,6 +43,9 @@ class Response(Struct, gc=False):
     payload: bytes | None = None
     run_started_us: int = 0  # epoch microseconds
     run_ended_us: int = 0
+    parameters: Parameters | None = None
+    served: Served | None = None  # always there in what a server's predictor gives
+    last: bool = True  # if not, more replies may follow
 
 
 class Sink(Protocol):

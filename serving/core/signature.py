@@ -38,6 +38,8 @@ def configure(spec: ModelSpec, files: ModelFiles) -> ModelSpec:
 
 
 class Signature:
+    """Gateways bind requests with it, and workers select replies. A dialect's may be stricter."""
+
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         # Clients feed by name and fetch by alias, so those win where one tensor's alias is another's name.

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 DYNAMIC = -1
 
-Format = Literal["paddle", "paddle_pir", "onnx", "torchscript", "torch_export"]
+Format = Literal["paddle", "paddle_pir", "onnx", "torchscript", "torch_export", "code"]
 
 
 class TensorSpec(Struct, frozen=True):
@@ -44,3 +44,9 @@ class ModelFiles(Struct, frozen=True):
     members: tuple[str, ...] = ()  # every file of the model, config included: what a snapshot copies
     feeds: tuple[ConfiguredTensor, ...] = ()
     fetches: tuple[ConfiguredTensor, ...] = ()
+    dialect: str = "paddle"
+    label: str = ""
+    settings: bytes = b""  # the dialect's own, for its runtime
+    hosted: bool = False  # the dialect's runtime runs it, as it must for the format "code"
+    load_timeout: float | None = None  # in place of the server's
+    imports: tuple[str, ...] = ()  # slow modules that hosted code needs, to import before workers are forked

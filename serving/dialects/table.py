@@ -3,22 +3,46 @@
 import importlib
 from typing import cast
 
-from serving.core.dialect import CommandLine, Converter, Layout, WireProtocol
+from serving.core.declaration import Declaration
+from serving.core.dialect import CommandLine, Converter, Signatures, WireProtocol
+from serving.core.fleet import Layout, Management
+from serving.core.runtime import Runtime
+from serving.core.signature import Signature
 
-DIALECTS = {"paddle": "serving.dialects.paddle"}
+DIALECTS = {name: f"serving.dialects.{name}" for name in ("paddle", "triton", "torchserve")}
+
+
+def _part(dialect: str, name: str) -> object:
+    return importlib.import_module(f"{DIALECTS[dialect]}.{name}")
+
+
+def worker_modules(dialect: str) -> tuple[str, ...]:
+    return f"{DIALECTS[dialect]}.runtime", f"{DIALECTS[dialect]}.signature"
 
 
 def layout_of(dialect: str) -> Layout:
-    return cast(Layout, importlib.import_module(f"{DIALECTS[dialect]}.layout"))
+    return cast(Layout, _part(dialect, "layout"))
+
+
+def management_of(dialect: str) -> Management:
+    return cast(Management, _part(dialect, "manager"))
 
 
 def protocol_of(dialect: str) -> WireProtocol:
-    return cast(WireProtocol, importlib.import_module(f"{DIALECTS[dialect]}.protocol"))
+    return cast(WireProtocol, _part(dialect, "protocol"))
+
+
+def runtime_of(dialect: str) -> Runtime:
+    return cast(Runtime, _part(dialect, "runtime"))
+
+
+def signature_of(declaration: Declaration) -> Signature:
+    return cast(Signatures, _part(declaration.dialect, "signature")).signature(declaration)
 
 
 def command_line_of(dialect: str) -> CommandLine:
-    return cast(CommandLine, importlib.import_module(f"{DIALECTS[dialect]}.settings"))
+    return cast(CommandLine, _part(dialect, "settings"))
 
 
 def converter_of(dialect: str) -> Converter:
-    return cast(Converter, importlib.import_module(f"{DIALECTS[dialect]}.converter"))
+    return cast(Converter, _part(dialect, "converter"))

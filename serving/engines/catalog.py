@@ -20,9 +20,13 @@ OPENVINO_FORMATS = ("paddle", "onnx")
 TORCH_GPU_STEPS = ("fused", "cuda_graphs", "channels_last")
 
 
+def engine_module(name: EngineName) -> str:
+    return f"serving.engines.{name}"
+
+
 def open_engine(name: EngineName) -> EngineModule:
     try:
-        return cast(EngineModule, importlib.import_module(f"serving.engines.{name}"))
+        return cast(EngineModule, importlib.import_module(engine_module(name)))
     except (ImportError, OSError) as error:
         extra = "torch" if name == "torch" else "cpu"
         raise EnvironmentFault(
@@ -32,6 +36,8 @@ def open_engine(name: EngineName) -> EngineModule:
 
 def engines_for(model_format: Format, options: EngineOptions) -> tuple[EngineName, ...]:
     """The engines that may serve this model, its reference engine first."""
+    if model_format == "code":
+        return ()
     reference = REFERENCE_ENGINES[model_format]
     usable: tuple[EngineName, ...] = (reference,)
     if options.gpu is None and model_format in OPENVINO_FORMATS:

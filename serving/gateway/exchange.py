@@ -1,9 +1,10 @@
 """One HTTP request, from its complete body to its reply."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from http import HTTPStatus
+from typing import Protocol
 
 from serving.core.dialect import Bytes, HttpEndpoint
 from serving.core.errors import InvalidRequest, ServingError, Unavailable
@@ -13,34 +14,44 @@ from serving.gateway.bodies import TOO_MUCH_AT_ONCE, BodyStore, gzip
 
 PLAIN_TEXT = b"content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n"
 
-_STATUS_LINES = {
-    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
-}
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_STATUS_LINES = {code: f"HTTP/1.1 {code} {_PHRASES.get(code, '')}\r\n".encode() for code in range(200, 1000)}
 _GZIP_FROM_BYTES = 1024
-_PATH = re.compile(rb"(?:https?://[^/]*)?([^?]*)")  # proxies may send the whole URL
 _ACCEPTS_GZIP = re.compile(rb"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
+class Writer(Protocol):
+    def write_some(self, parts: list[Bytes], size: int) -> None: ...
+
+    def write_last(self, exchange: "Exchange", parts: list[Bytes], size: int) -> None: ...
+
+
 class Exchange:
-    __slots__ = ("_write", "body", "endpoint", "headers", "http10", "keep_alive", "method", "refusal", "work")
+    __slots__ = (
+        *("_writer", "body", "endpoint", "header_names", "headers", "http10"),
+        *("keep_alive", "method", "refusal", "url", "work"),
+    )
 
     def __init__(
         self,
         method: bytes,
         url: bytes,
         headers: dict[bytes, bytes],
-        endpoints: Mapping[bytes, HttpEndpoint],
-        write: Callable[["Exchange", list[Bytes], int], None],
+        header_names: list[bytes],
+        endpoint: HttpEndpoint | None,
+        writer: Writer,
     ) -> None:
         self.method = method
         self.headers = headers
-        self.endpoint = endpoints.get(url) or endpoints.get(_PATH.findall(url)[0].rstrip(b"/"))
+        self.url = url
+        self.header_names = header_names
+        self.endpoint = endpoint
         self.body: Bytes = b""
         self.work: Cancellable | None = None
         self.keep_alive = True
         self.http10 = False
         self.refusal: ServingError | None = None  # why the request could not be read
-        self._write = write
+        self._writer = writer
 
     def start(self, bodies: BodyStore) -> None:
         endpoint = self.endpoint
@@ -48,7 +59,10 @@ class Exchange:
             self.refuse(self.refusal)
         elif endpoint is None:
             self.respond(404, PLAIN_TEXT, [b"there is nothing at this path\n"])
-        elif self.method != endpoint.method and (self.method, endpoint.method) != (b"HEAD", b"GET"):
+        elif endpoint.method not in (self.method, b"") and (self.method, endpoint.method) != (
+            b"HEAD",
+            b"GET",
+        ):
             self.respond(
                 405, PLAIN_TEXT + b"allow: %b\r\n" % endpoint.method, [b"use %b\n" % endpoint.method]
             )
@@ -92,12 +106,32 @@ class Exchange:
         else:
             self._send(status, head, body, size)
 
+    def begin_stream(self, status: int, head: bytes) -> None:
+        if self.http10:  # it has no chunks, so the end of the connection is the end of the body
+            self.keep_alive = False
+        else:
+            head += b"transfer-encoding: chunked\r\n"
+        self._writer.write_some([_STATUS_LINES[status], head, self._connection_line(), b"\r\n"], 0)
+
+    def stream(self, chunk: bytes) -> None:
+        if chunk and self.method != b"HEAD":  # an empty chunk would be the last
+            parts: list[Bytes] = [chunk] if self.http10 else [b"%x\r\n" % len(chunk), chunk, b"\r\n"]
+            self._writer.write_some(parts, len(chunk))
+
+    def end_stream(self, is_whole: bool = True) -> None:
+        self.body, self.work = b"", None
+        self.keep_alive &= is_whole
+        has_last_chunk = is_whole and not self.http10 and self.method != b"HEAD"
+        self._writer.write_last(self, [b"0\r\n\r\n"] if has_last_chunk else [], 0)
+
+    def _connection_line(self) -> bytes:
+        if not self.keep_alive:
+            return b"connection: close\r\n"
+        return b"connection: keep-alive\r\n" if self.http10 else b""
+
     def _send(self, status: int, head: bytes, body: Sequence[Bytes], size: int) -> None:
         # Let go at once, so that the body's shared memory does not wait for the garbage collector.
         self.body, self.work = b"", None
-        if not self.keep_alive:
-            head += b"connection: close\r\n"
-        elif self.http10:
-            head += b"connection: keep-alive\r\n"
+        head += self._connection_line()
         head = b"%b%bcontent-length: %d\r\n\r\n" % (_STATUS_LINES[status], head, size)
-        self._write(self, [head] if self.method == b"HEAD" else [head, *body], size)
+        self._writer.write_last(self, [head] if self.method == b"HEAD" else [head, *body], size)

@@ -1,4 +1,4 @@
-"""grpcio, with the dialect's services, health and reflection."""
+"""grpcio, with the dialects' services, health and reflection."""
 
 import secrets
 
@@ -7,7 +7,7 @@ from grpc_health.v1 import health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from serving.core.config import ServerConfig
-from serving.core.dialect import Endpoints
+from serving.core.dialect import GrpcServices
 from serving.gateway import grpc_health
 from serving.gateway.connections import connection_limit
 from serving.gateway.grpc_uploads import Uploads
@@ -18,10 +18,9 @@ _WINDOW_BYTES = 2 << 20
 
 
 class GrpcServer:
-    def __init__(self, config: ServerConfig, endpoints: Endpoints) -> None:
+    def __init__(self, config: ServerConfig, role: str, services: GrpcServices, uploads: Uploads) -> None:
         self.address = f"hotserve-grpc/{secrets.token_hex(16)}"
-        self._health = grpc_health.GrpcHealth(endpoints.grpc)
-        uploads = Uploads(config.limits.max_pending_bytes + config.cache_bytes // config.gateways)
+        self._health = grpc_health.GrpcHealth(services)
         self._server = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", min(config.limits.max_body_bytes, 2**31 - 1)),
@@ -31,7 +30,7 @@ class GrpcServer:
                 ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
                 ("grpc.http2.max_frame_size", _WINDOW_BYTES),
                 ("grpc.enable_channelz", 0),  # statistics on every call, which nothing reads
-                ("grpc.so_reuseport", 1),  # every gateway listens on --grpc_port
+                ("grpc.so_reuseport", 1),  # every gateway listens on the same ports
                 ("grpc.max_allowed_incoming_connections", connection_limit()),
                 ("grpc.max_connection_idle_ms", _IDLE_MILLISECONDS),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -43,17 +42,18 @@ class GrpcServer:
                 grpc.method_handlers_generic_handler(
                     service, {name: uploads.guard(handler) for name, handler in methods.items()}
                 )
-                for service, methods in endpoints.grpc.items()
+                for service, methods in services.items()
             ]
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
-            [*endpoints.grpc, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+            [*services, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
         )
         self._server.add_insecure_port(f"unix-abstract:{self.address}")
-        if config.grpc_port is not None:
-            host = f"[{config.host}]" if ":" in config.host else config.host
-            self._server.add_insecure_port(f"{host}:{config.grpc_port}")
+        for listener in config.listeners:
+            if listener.role == role and listener.grpc_only:
+                host = f"[{listener.host}]" if ":" in listener.host else listener.host
+                self._server.add_insecure_port(f"{host}:{listener.port}")
 
     async def start(self) -> None:
         await self._server.start()

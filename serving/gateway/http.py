@@ -1,19 +1,18 @@
 """An HTTP/1.1 connection: it answers its requests one at a time, in order."""
 
-from collections.abc import Mapping
-
-from serving.core.dialect import Bytes, HttpEndpoint
+from serving.core.dialect import Bytes
 from serving.gateway.bodies import BodyStore
 from serving.gateway.connections import Connections
 from serving.gateway.exchange import Exchange
 from serving.gateway.http_reader import HttpReader
+from serving.gateway.http_routes import HttpRoutes
+
+_MAX_STREAM_BACKLOG_BYTES = 64 << 20
 
 
 class HttpConnection(HttpReader):
-    def __init__(
-        self, endpoints: Mapping[bytes, HttpEndpoint], bodies: BodyStore, connections: Connections
-    ) -> None:
-        super().__init__(endpoints, bodies, connections)
+    def __init__(self, routes: HttpRoutes, bodies: BodyStore, connections: Connections) -> None:
+        super().__init__(routes, bodies, connections)
         self._running: Exchange | None = None
         self._starting = False
 
@@ -37,7 +36,13 @@ class HttpConnection(HttpReader):
         if self._complete or self._paused:
             self._pause_reading(bool(self._complete))
 
-    def _write(self, exchange: Exchange, parts: list[Bytes], size: int) -> None:
+    def write_some(self, parts: list[Bytes], size: int) -> None:
+        if self._transport.get_write_buffer_size() > _MAX_STREAM_BACKLOG_BYTES:
+            self.abort()
+        elif not self._transport.is_closing():
+            self._send(parts, size)
+
+    def write_last(self, exchange: Exchange, parts: list[Bytes], size: int) -> None:
         self._running = None
         self._progressed = True
         if self._transport.is_closing():

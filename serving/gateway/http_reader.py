@@ -2,17 +2,17 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Mapping
 from typing import cast
 
 import httptools
 
 from serving.channel.arena import SHARE_FROM_BYTES
-from serving.core.dialect import Bytes, HttpEndpoint
+from serving.core.dialect import Bytes
 from serving.core.errors import InvalidRequest, ServingError, TooLarge
 from serving.gateway.bodies import BodyStore
 from serving.gateway.connections import Connections
 from serving.gateway.exchange import Exchange
+from serving.gateway.http_routes import HttpRoutes
 from serving.gateway.stream import SCRATCH, Stream
 
 MAX_HEAD_BYTES = 64 << 10
@@ -21,14 +21,13 @@ MAX_HEAD_BYTES = 64 << 10
 class HttpReader(Stream):
     """The reading half of a connection. It puts whole requests into `_complete`."""
 
-    def __init__(
-        self, endpoints: Mapping[bytes, HttpEndpoint], bodies: BodyStore, connections: Connections
-    ) -> None:
+    def __init__(self, routes: HttpRoutes, bodies: BodyStore, connections: Connections) -> None:
         super().__init__(bodies, connections)
-        self._endpoints = endpoints
+        self._routes = routes
         self._parser = httptools.HttpRequestParser(self)
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
+        self._header_names: list[bytes] = []
         self._head_bytes = 0  # since the last byte of a body, so that trailers count too
         self._incoming: Exchange | None = None
         self._body: memoryview | None = None
@@ -41,7 +40,10 @@ class HttpReader(Stream):
     def _invite_body(self) -> None: ...
 
     @abstractmethod
-    def _write(self, exchange: Exchange, parts: list[Bytes], size: int) -> None: ...
+    def write_some(self, parts: list[Bytes], size: int) -> None: ...
+
+    @abstractmethod
+    def write_last(self, exchange: Exchange, parts: list[Bytes], size: int) -> None: ...
 
     # The socket
 
@@ -93,17 +95,19 @@ class HttpReader(Stream):
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._incoming is None:  # trailers are of no use here
             self._headers[name.lower()] = value
+            self._header_names.append(name)
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
         if parser.should_upgrade():
             return
         exchange = self._incoming = Exchange(
-            parser.get_method(), self._url, headers, self._endpoints, self._write
+            parser.get_method(), self._url, headers, self._header_names, self._routes(self._url), self
         )
         exchange.keep_alive = parser.should_keep_alive()
-        exchange.http10 = b"connection" in headers and parser.get_http_version() == "1.0"
-        self._url, self._headers, self._head_bytes = b"", {}, 0
+        if b"connection" in headers or not exchange.keep_alive:
+            exchange.http10 = parser.get_http_version() == "1.0"
+        self._url, self._headers, self._header_names, self._head_bytes = b"", {}, [], 0
         length = int(headers.get(b"content-length", 0))
         if length >= SHARE_FROM_BYTES:
             self._body = self._bodies.allocate(length)
@@ -142,14 +146,15 @@ class HttpReader(Stream):
             return b""
         parser = self._parser
         lines = [b"%b %b HTTP/%b" % (parser.get_method(), self._url, parser.get_http_version().encode())]
-        lines += [b"%b: %b" % header for header in self._headers.items()]
+        spelling = {name.lower(): name for name in self._header_names}
+        lines += [b"%b: %b" % (spelling[name], value) for name, value in self._headers.items()]
         self._parser = httptools.HttpRequestParser(self)
-        self._url, self._headers = b"", {}
+        self._url, self._headers, self._header_names = b"", {}, []
         return b"\r\n".join(lines) + b"\r\n\r\n" + rest
 
     def _give_up(self, error: ServingError) -> None:
         """Refuses a request that cannot be read to its end, after those before it have been answered."""
-        exchange = self._incoming or Exchange(b"", self._url, {}, self._endpoints, self._write)
+        exchange = self._incoming or Exchange(b"", self._url, {}, [], self._routes(self._url), self)
         exchange.keep_alive, exchange.refusal = False, error
         self._complete.append(exchange)
         self._incoming = self._body = None

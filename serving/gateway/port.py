@@ -19,7 +19,7 @@ class Sniffer(asyncio.BufferedProtocol):
         connections: Connections,
         new_http_connection: Callable[[], Stream],
         by_prefix: Mapping[bytes, Callable[[], Stream]],
-        grpc_address: str,
+        grpc_address: str | None,
     ) -> None:
         self._connections = connections
         self._new_http_connection = new_http_connection
@@ -52,10 +52,12 @@ class Sniffer(asyncio.BufferedProtocol):
             self._seen = bytes(SCRATCH[:size])
         elif prefix != _HTTP2_PREFACE:
             self._hand_over(self._by_prefix[prefix](), size)
+        elif self._grpc_address is None:
+            self.abort()
         else:
             self._seen = bytes(SCRATCH[:size])
             self._transport.pause_reading()
-            self._relaying = asyncio.create_task(self._relay_to_grpc())
+            self._relaying = asyncio.create_task(self._relay_to_grpc(self._grpc_address))
 
     def _hand_over(self, connection: Stream, size: int) -> None:
         self._connections.discard(self)
@@ -63,12 +65,12 @@ class Sniffer(asyncio.BufferedProtocol):
         connection.connection_made(self._transport)
         connection.buffer_updated(size)
 
-    async def _relay_to_grpc(self) -> None:
+    async def _relay_to_grpc(self, address: str) -> None:
         """grpcio cannot adopt a connection, so its bytes are passed on."""
         client = self._transport
         try:
             server, _ = await asyncio.get_running_loop().create_unix_connection(
-                lambda: _Relay(client), sock=connect_to(self._grpc_address)
+                lambda: _Relay(client), sock=connect_to(address)
             )
         except OSError:
             client.close()

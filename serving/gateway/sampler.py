@@ -1,11 +1,11 @@
-"""Copies an answered request now and then, for vetting to replay on later versions."""
+"""Copies a request and its answer now and then, for vetting to replay on later versions."""
 
 import time
 from collections.abc import Callable
 
-from serving.channel.control import Sample
-from serving.channel.data import pack_request
-from serving.core.request import Request
+from serving.channel.control import Recording, Sample
+from serving.channel.data import pack_answer, pack_request
+from serving.core.request import Request, Response
 
 MAX_SAMPLE_BYTES = 64 << 20
 _INTERVAL_SECONDS = 1.0
@@ -18,18 +18,22 @@ class Sampler:
         self._next_at: dict[str, float] = {}
 
     def restart(self) -> None:
-        """Takes each model's next request, since new routes may mean a version that has none yet."""
+        """Takes each version's next request, since new routes may mean one that has none yet."""
         self._next_at.clear()
 
-    def offer(self, request: Request, version: str) -> None:
-        now = time.monotonic()
-        if now < self._next_at.get(request.model, 0.0):
+    def offer(self, request: Request, response: Response) -> None:
+        now, turn = time.monotonic(), request.model + response.version
+        if now < self._next_at.get(turn, 0.0):
             return
-        arrays = [(given.name, given.alias, given.tensor.array) for given in request.inputs]
-        if not arrays or request.sequence or sum(array.nbytes for *_, array in arrays) > MAX_SAMPLE_BYTES:
+        if request.sequence or (response.served and response.served.declaration.rerun == "never"):
             return
-        packed = pack_request(request)
-        self._next_at[request.model] = now + max(_INTERVAL_SECONDS, len(packed) / _BYTES_PER_SECOND)
-        if len(packed) <= MAX_SAMPLE_BYTES:
-            shapes = [(name, alias, array.dtype, array.shape) for name, alias, array in arrays]
-            self._send(Sample(request.model, version, repr((shapes, list(request.outputs))), packed, now))
+        tensors = (*request.inputs, *response.outputs)
+        if sum(each.tensor.array.nbytes for each in tensors) + len(request.payload or b"") > MAX_SAMPLE_BYTES:
+            return
+        recording = Recording(pack_request(request), pack_answer(response.outputs))
+        size = len(recording.request) + len(recording.answer)
+        self._next_at[turn] = now + max(_INTERVAL_SECONDS, size / _BYTES_PER_SECOND)
+        if size <= MAX_SAMPLE_BYTES:
+            shapes = [(t.name, t.alias, t.tensor.array.dtype, t.tensor.array.shape) for t in request.inputs]
+            kind = repr((shapes, list(request.outputs), len(request.payload or b"").bit_length()))
+            self._send(Sample(request.model, response.version, kind, recording, now))

@@ -15,7 +15,9 @@ _ENTRY_OVERHEAD_BYTES = 1024
 def _size(response: Response) -> int:
     arrays = [output.tensor.array for output in response.outputs]
     strings = sum(len(string) for array in arrays if array.dtype.hasobject for string in array.flat)
-    return _ENTRY_OVERHEAD_BYTES + strings + sum(array.nbytes for array in arrays)
+    return (
+        _ENTRY_OVERHEAD_BYTES + len(response.payload or b"") + strings + sum(array.nbytes for array in arrays)
+    )
 
 
 class ResponseCache:

@@ -3,20 +3,24 @@
 import time
 from typing import TYPE_CHECKING
 
+from serving.channel.control import TallyKey
 from serving.core.errors import Cancelled, ServingError
 from serving.core.request import Request, Sink
 from serving.core.tensor import Tensors
 
 if TYPE_CHECKING:
     from serving.router.link import Link
+    from serving.router.sequences import Pin
+
+UNROUTED: TallyKey = ("", "", "")
 
 
 class Call:
     """The client's side ends with `end`. The worker's side can outlast it, and keeps `inputs` alive."""
 
     __slots__ = (
-        *("alone", "arrived", "cache_key", "deadline", "id", "inputs"),
-        *("link", "replied", "request", "sink", "size", "started"),
+        *("alone", "arrived", "arrived_us", "cache_key", "deadline", "id", "inputs"),
+        *("is_opinion", "link", "pin", "replied", "request", "sink", "size", "started", "tally", "was_sent"),
     )
 
     def __init__(self, call_id: int, request: Request, sink: Sink, timeout: float) -> None:
@@ -24,20 +28,23 @@ class Call:
         self.request = request
         self.sink: Sink | None = sink  # None once ended
         self.arrived = time.monotonic()
+        self.arrived_us = time.time_ns() // 1000
         self.deadline = min(request.deadline, self.arrived + timeout)
         self.size = len(request.payload or b"")
         for given in request.inputs:
             self.size += given.tensor.array.nbytes
         self.inputs: Tensors = {}
         self.link: Link | None = None
+        self.pin: Pin | None = None
+        self.tally = UNROUTED
         self.cache_key: bytes | None = None
-        self.alone = self.started = self.replied = False
+        self.alone = self.started = self.replied = self.was_sent = False
+        self.is_opinion = False  # the router's own copy of a call, for the version before
 
-    @property
-    def may_run_again(self) -> bool:
-        """Only stateless tensor requests are safe to run twice, and each is suspected only once."""
-        stateless = self.request.sequence is None and self.request.payload is None
-        return stateless and not self.replied and not self.started
+    def may_run_again(self, link: "Link") -> bool:
+        """Each request is suspected of a worker's death only once."""
+        is_safe = link.served.declaration.rerun == "always" and self.request.sequence is None
+        return is_safe and not (self.replied or self.started or self.is_opinion)
 
     def end(self, error: ServingError | None) -> None:
         sink, self.sink = self.sink, None

@@ -1,35 +1,53 @@
 """A router's connection to one worker."""
 
-from typing import Protocol
+from operator import attrgetter
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from serving.channel import data
 from serving.channel.arena import SHARE_FROM_BYTES, Arena
-from serving.channel.data import ERRORS, Cancel, FromWorker, Reply, Run, Started, from_wire, to_wire
+from serving.channel.data import Cancel, FromWorker, Reply, Started, Unpin, all_from_wire, to_wire
 from serving.channel.frames import Channel
 from serving.channel.sockets import connect_to
+from serving.core.declaration import Served
 from serving.core.errors import ServingError
 from serving.core.request import Response
-from serving.core.signature import Signature
-from serving.core.tensor import NamedTensor, Tensor
+from serving.core.tensor import Tensor
+from serving.dialects.table import signature_of
 from serving.router.call import Call
+
+_leases = attrgetter("leases")
 
 
 class LinkOwner(Protocol):
-    def replied(self, call: Call, response: Response) -> None: ...
+    def replied(self, call: Call, reply: Reply, response: Response) -> None: ...
 
-    def finished(self, call: Call, error: ServingError | None) -> None: ...
+    def ended(self, link: "Link", call: Call, error: ServingError | None) -> None: ...
 
     def lost(self, link: "Link", calls: list[Call]) -> None: ...
+
+
+class Trial(NamedTuple):
+    predecessor: "list[Link]"
+    promoted: bool
+
+
+def least_loaded(links: "list[Link]") -> "Link":
+    links.append(links.pop(0))  # so that equally loaded workers take turns
+    return min(links, key=_leases)
 
 
 class Link:
     """Whoever needs this worker's version to stay holds a lease. A retired link closes at zero leases,
     and a retired worker exits when its last link has closed."""
 
-    def __init__(self, version: str, signature: Signature, arena: Arena, owner: LinkOwner) -> None:
-        self.version = version
-        self.signature = signature
+    def __init__(self, address: str, model: str, served: Served, arena: Arena, owner: LinkOwner) -> None:
+        self.address = address
+        self.served = served
+        self.tally = (model, served.label, served.version)
+        self.signature = signature_of(served.declaration)
+        self.trial: Trial | None = None
         self.leases = 0
         self._arena = arena
         self._owner = owner
@@ -37,9 +55,13 @@ class Link:
         self._retired = False
         self._channel: Channel[FromWorker] = Channel(FromWorker, self._receive)
 
-    async def connect(self, address: str) -> None:
-        await self._channel.attach(connect_to(address))
+    async def connect(self) -> None:
+        await self._channel.attach(connect_to(self.address))
         self._channel.closed.add_done_callback(self._closed)
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.is_open and not self._retired
 
     @property
     def is_open(self) -> bool:
@@ -65,26 +87,19 @@ class Link:
             if tensor.array.nbytes >= SHARE_FROM_BYTES and not tensor.array.dtype.hasobject:
                 call.inputs[name], offset = self._share(tensor)
             inputs.append(to_wire(name, "", tensor, offset))
-        request = call.request
-        self._channel.send(
-            Run(
-                call.id,
-                inputs,
-                request.outputs,
-                call.deadline,
-                call.alone,
-                request.payload,
-                request.parameters,
-                request.sequence,
-            )
-        )
-        call.link = self
+        pin = call.pin.number if call.pin else None
+        self._channel.send(data.new_run(call.id, call.request, inputs, call.deadline, call.alone, pin))
+        call.link, call.was_sent = self, True
         self._calls[call.id] = call
         self.hold()
 
     def cancel(self, call: Call) -> None:
         """The call stays here until the worker confirms, since the worker may be reading its inputs."""
         self._channel.send(Cancel(call.id))
+
+    def unpin(self, number: int) -> None:
+        self._channel.send(Unpin(number))
+        self.release()
 
     def _share(self, tensor: Tensor) -> tuple[Tensor, int | None]:
         """Moves a tensor into shared memory. If that is full, it travels through the socket instead."""
@@ -97,27 +112,33 @@ class Link:
         return Tensor(shared, tensor.lod), self._arena.offset_of(shared)
 
     def _receive(self, message: FromWorker) -> None:
-        call = self._calls[message.id]
+        call = self._calls.get(message.id)
+        if call is None:  # a thread of hosted code has raced another that ended it
+            return
         error = None
         if isinstance(message, Reply):
-            outputs = [NamedTensor(wire.name, wire.alias, from_wire(wire)) for wire in message.outputs]
-            self._owner.replied(
-                call,
-                Response(
-                    self.version, outputs, message.payload, message.run_started_us, message.run_ended_us
-                ),
+            response = Response(
+                self.served.version,
+                all_from_wire(message.outputs),
+                message.payload,
+                message.run_started_us,
+                message.run_ended_us,
+                message.parameters,
+                self.served,
+                message.last,
             )
+            self._owner.replied(call, message, response)
             if not message.last:
                 return
         elif isinstance(message, Started):
             call.started = True
             return
         elif message.error is not None:
-            error = ERRORS[message.error](message.text)
+            error = data.error_from_wire(message.error)
         del self._calls[message.id]
         call.link = None
         self.release()
-        self._owner.finished(call, error)
+        self._owner.ended(self, call, error)
 
     def _closed(self, _: object) -> None:
         calls = list(self._calls.values())

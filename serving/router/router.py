@@ -4,17 +4,24 @@ import asyncio
 import itertools
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from serving.channel.arena import Arena
-from serving.channel.control import Counters, RouteTable
+from serving.channel.control import Ack, Doubt, RouteTable
+from serving.channel.data import Reply
+from serving.core import errors
 from serving.core.config import Limits
 from serving.core.errors import DeadlineExceeded, InternalError, ServingError, Unavailable
 from serving.core.request import Request, Response, Sink
 from serving.router.cache import ResponseCache
 from serving.router.call import Call
 from serving.router.link import Link
+from serving.router.opinions import SecondOpinion, predecessor_for
 from serving.router.routes import Routes
+from serving.router.sequences import Sequences
+from serving.router.tallies import Tallies
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +34,18 @@ class Router:
         arena: Arena,
         limits: Limits,
         cache: ResponseCache | None,
-        on_answered: Callable[[Request, str], None],
+        on_answered: Callable[[Request, Response], None],
+        on_doubt: Callable[[Doubt], None],
         on_readiness: Callable[[], None],
     ) -> None:
-        self.counters = Counters()
-        self._routes = Routes(arena, self)
+        self.routes = Routes(arena, self)
+        self._tallies = Tallies()
+        self._sequences = Sequences()
         self._limits = limits
         self._max_pending_bytes = limits.max_pending_bytes
         self._cache = cache
         self._on_answered = on_answered
+        self._on_doubt = on_doubt
         self._on_readiness = on_readiness
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count()
@@ -48,10 +58,17 @@ class Router:
 
     @property
     def ready(self) -> bool:
-        return not self._draining and self._routes.ready
+        return not self._draining and self.routes.ready
+
+    @property
+    def is_busy(self) -> bool:
+        return any(call.sink is not None for call in self._open)
+
+    def collect(self) -> Ack:
+        return Ack(self._tallies.collect(), list(Counter(call.tally for call in self._open).items()))
 
     async def set_routes(self, table: RouteTable) -> None:
-        await self._routes.switch(table)
+        await self.routes.switch(table)
         self._on_readiness()
         waiting, self._waiting = self._waiting, []
         for call in waiting:
@@ -61,16 +78,17 @@ class Router:
         self._draining = True
         self._on_readiness()
 
-    def submit(self, request: Request, sink: Sink) -> Call:
+    def submit(self, request: Request, sink: Sink, is_inner: bool = False) -> Call:
+        """An inner request is part of one that was accepted, so it is taken even during a shutdown."""
         call = Call(next(self._ids), request, sink, self._limits.request_timeout)
-        crowded = len(self._open) >= self._limits.max_queue
+        crowded = len(self._open) >= self._limits.max_queue * (1 + is_inner)
         heavy = self._open_bytes > 0 and self._open_bytes + call.size > self._max_pending_bytes
         self._open.add(call)
         self._open_bytes += call.size
-        if self._draining:
-            self.finished(call, Unavailable("the server is shutting down"))
+        if self._draining and not is_inner:
+            self._finish(call, Unavailable("the server is shutting down"))
         elif crowded or heavy:
-            self.finished(call, Unavailable("the server is overloaded; send the request again later"))
+            self._finish(call, Unavailable("the server is overloaded; send the request again later"))
         else:
             self._dispatch(call)
             if not self._sweeping:
@@ -78,75 +96,114 @@ class Router:
                 self._loop.call_later(_SWEEP_SECONDS, self._sweep)
         return call
 
-    def _dispatch(self, call: Call) -> None:
+    def _dispatch(self, call: Call, link: Link | None = None) -> None:
         if call.sink is None:
-            self.finished(call, None)
+            self._finish(call, None)
             return
+        request, step = call.request, call.request.sequence
         try:
-            link = self._routes.choose(call.request.model, call.request.label)
+            if step is not None:
+                link = self._sequences.link_of(request, step)
+            link = link or self.routes.choose(request.model, request.label)
             if link is None:
                 self._waiting.append(call)
                 return
-            call.inputs = link.signature.bind(call.request)
+            call.tally, declaration = link.tally, link.served.declaration
+            call.inputs = link.signature.bind(request)
+            if step is not None and declaration.schedule.sequences is not None:
+                self._sequences.send(call, step, link, declaration.schedule.sequences)
+            elif self._cache is None or not self._answer_from_cache(self._cache, call, link):
+                link.send(call)
         except ServingError as error:
             # A traceback would tie the request, and its shared memory, into a cycle.
-            self.finished(call, error.with_traceback(None))
-            return
+            self.ended(link, call, error.with_traceback(None))
         except Exception:
             log.exception("could not route a request")
-            self.finished(call, InternalError("internal error; the server's log has the details"))
-            return
-        if self._cache is None or not self._answer_from_cache(self._cache, call, link.version):
-            link.send(call)
+            self._finish(call, errors.unforeseen())
 
-    def _answer_from_cache(self, cache: ResponseCache, call: Call, version: str) -> bool:
-        call.cache_key = cache.key(call.request, version) if call.may_run_again else None
-        response = cache.get(call.cache_key) if call.cache_key else None
-        if response is None or call.sink is None:
+    def _answer_from_cache(self, cache: ResponseCache, call: Call, link: Link) -> bool:
+        if not link.served.declaration.cacheable or call.request.sequence is not None:
             return False
-        call.sink.reply(response)
-        self.finished(call, None)
+        call.cache_key = cache.key(call.request, link.served.version)
+        response = cache.get(call.cache_key)
+        counters = self._tallies.of[call.tally]
+        if response is None:
+            counters.cache_misses += 1
+            return False
+        counters.cache_hits += 1
+        self._answer(call, response)
         return True
 
-    def replied(self, call: Call, response: Response) -> None:
-        self.counters.runs += 1
-        self.counters.run_us += response.run_ended_us - response.run_started_us
+    def _answer(self, call: Call, response: Response) -> None:
+        if call.sink is not None:
+            call.sink.reply(response)
+        self._finish(call, None)
+
+    def _finish(self, call: Call, error: ServingError | None) -> None:
+        self._open.remove(call)
+        self._open_bytes -= call.size
+        if call.pin is not None:
+            call.pin.leave()
+        if not call.is_opinion:
+            self._tallies.finished(call, error)
+        call.end(error)
+
+    # For links
+
+    def replied(self, call: Call, reply: Reply, response: Response) -> None:
+        self._tallies.replied(call, reply)
+        if not reply.last:
+            call.deadline = min(call.request.deadline, time.monotonic() + self._limits.request_timeout)
+        elif not call.replied:
+            if self._cache is not None and call.cache_key is not None:
+                self._cache.put(call.cache_key, response)
+            self._on_answered(call.request, response)
         call.replied = True
-        if self._cache is not None and call.cache_key is not None:
-            self._cache.put(call.cache_key, response)
-        self._on_answered(call.request, response.version)
         if call.sink is not None:
             call.sink.reply(response)
 
-    def finished(self, call: Call, error: ServingError | None) -> None:
-        self._open.remove(call)
-        self._open_bytes -= call.size
-        if error is None and call.sink is not None:
-            self.counters.succeeded += 1
+    def ended(self, link: Link | None, call: Call, error: ServingError | None) -> None:
+        if error is None or link is None:
+            self._finish(call, error)
         else:
-            self.counters.failed += 1
-        self.counters.request_us += int((time.monotonic() - call.arrived) * 1e6)
-        call.end(error)
+            self._doubt(link, call, error, partial(self._finish, call, error))
 
     def lost(self, link: Link, calls: list[Call]) -> None:
-        self._routes.drop_closed_links()
+        self.routes.drop_closed_links()
         self._on_readiness()
         for call in calls:
-            if call.may_run_again:
+            error = InternalError("the worker died or hung while it ran this request", errors.WORKER_LOST)
+            if call.may_run_again(link):
                 call.alone = True
-                self._dispatch(call)
+                self._doubt(link, call, error, partial(self._dispatch, call))
             else:
-                self.finished(call, InternalError("the worker died or hung while it ran this request"))
+                self._finish(call, error)
+
+    def _doubt(self, link: Link, call: Call, error: ServingError, otherwise: Callable[[], None]) -> None:
+        """Answers from the predecessor, if the link's version is on trial and that one can."""
+        predecessor = predecessor_for(call, link, error)
+        if predecessor is None:
+            otherwise()
+            return
+        sink = SecondOpinion(
+            link, error, self._on_doubt, lambda given: self._answer(call, given) if given else otherwise()
+        )
+        opinion = Call(next(self._ids), call.request, sink, call.deadline - time.monotonic())
+        opinion.is_opinion, opinion.alone, opinion.size = True, call.alone, 0
+        self._open.add(opinion)
+        self._dispatch(opinion, predecessor)
 
     def _sweep(self) -> None:
         """One timer for all deadlines: a timer for each request would cost more than a small request."""
         now = time.monotonic()
-        for call in [call for call in self._open if call.deadline <= now and call.sink is not None]:
+        overdue = [call for call in self._open if call.deadline <= now and call.sink is not None]
+        for call in sorted(overdue, key=lambda call: call.is_opinion):
             call.cancel(DeadlineExceeded(f"no answer within {call.deadline - call.arrived:.3g} s"))
         ended = [call for call in self._waiting if call.sink is None]
         self._waiting = [call for call in self._waiting if call.sink is not None]
         for call in ended:
-            self.finished(call, None)
-        self._sweeping = bool(self._open)
+            self._finish(call, None)
+        self._sequences.end_idle(now)
+        self._sweeping = bool(self._open or self._sequences)
         if self._sweeping:
             self._loop.call_later(_SWEEP_SECONDS, self._sweep)

@@ -12,23 +12,38 @@ import socket
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
+from msgspec import Struct
+
 from serving.channel.sockets import connect_to, is_trusted, listen_at
 
-_MAX_COMMAND_BYTES = 256
+Command = Callable[[bytes], Awaitable[bytes]]
+
+_MAX_COMMAND_BYTES = 4096
+
+
+class Choice(Struct):
+    """The argument of `rollback` and `promote`."""
+
+    model: str | None
+    version: str | None = None
+
+
+class Outcome(Struct):
+    succeeded: bool
+    text: str
 
 
 def _home_key(home: str) -> str:
     return hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
 
 
-async def serve_commands(
-    port: int, home: str, commands: Mapping[str, Callable[[], Awaitable[bytes]]]
-) -> asyncio.AbstractServer:
+async def serve_commands(port: int, home: str, commands: Mapping[str, Command]) -> asyncio.AbstractServer:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             if is_trusted(writer.get_extra_info("socket")):
-                command = commands.get((await reader.readline()).decode().strip())
-                writer.write(await command() if command else b"")
+                name, _, argument = (await reader.readline()).strip().partition(b" ")
+                command = commands.get(name.decode())
+                writer.write(await command(argument) if command else b"")
                 await writer.drain()
         except (OSError, ValueError):
             pass  # the caller left, or is not one of our commands

@@ -10,8 +10,11 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import serving
+
+PROJECT_ROOT = Path(serving.__file__).parent.parent
 
 
 class Process:
@@ -47,7 +50,11 @@ class Process:
 
 
 def spawn(
-    module: str, control: socket.socket, descriptors: Sequence[int], arguments: Sequence[str] = ()
+    module: str,
+    control: socket.socket,
+    descriptors: Sequence[int],
+    arguments: Sequence[str] = (),
+    hosts_code: bool = False,
 ) -> Process:
     """Runs a module with the supervisor's pid and the control socket, which is closed here."""
     with control:
@@ -56,9 +63,11 @@ def spawn(
             pass_fds=(control.fileno(), *descriptors),
             stdin=subprocess.DEVNULL,
             # The user's own folder may be replaced, or hold files that shadow our imports.
-            cwd=Path(serving.__file__).parent.parent,
+            cwd=PROJECT_ROOT,
             # Lanes are the unit of parallelism, and idle BLAS threads would spin.
-            env={"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ},
+            env=os.environ
+            if hosts_code
+            else {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ},
         )
     return Process(child.pid, child.wait)
 
@@ -71,11 +80,18 @@ def describe_exit(code: int) -> str:
     )
 
 
+class Preload(NamedTuple):
+    """Frameworks can clash in one process, so each of these has a forker of its own."""
+
+    modules: tuple[str, ...]
+    hosts_code: bool
+
+
 class Forker:
     """The supervisor's side of `serving.worker.__main__`, which is started whenever it is needed."""
 
-    def __init__(self, engines: Sequence[str], shared_memory_fd: int) -> None:
-        self._engines = engines
+    def __init__(self, preload: Preload, shared_memory_fd: int) -> None:
+        self.preload = preload
         self._shared_memory_fd = shared_memory_fd
         self._turn = asyncio.Lock()
         self._process: Process | None = None
@@ -87,8 +103,10 @@ class Forker:
             if not self._is_closed and (self._process is None or not self._process.is_running):
                 self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
                 self._control.setblocking(False)
-                arguments = [str(self._shared_memory_fd), *self._engines]
-                self._process = spawn("serving.worker", theirs, [self._shared_memory_fd], arguments)
+                arguments = [str(self._shared_memory_fd), *self.preload.modules]
+                self._process = spawn(
+                    "serving.worker", theirs, [self._shared_memory_fd], arguments, self.preload.hosts_code
+                )
             pid = 0
             if not self._is_closed:
                 socket.send_fds(self._control, [b"f"], [control_fd, pulse_fd])

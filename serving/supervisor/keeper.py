@@ -1,289 +1,309 @@
-"""Moves one model's workers towards what is wanted, one `reconcile` step at a time."""
+"""Moves one track's workers towards what is wanted, one `reconcile` step at a time."""
 
 import asyncio
-import contextlib
-import itertools
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
-from serving.channel.control import Failed, Load, Plan, RouteTable, Sample, Target, Vetted
-from serving.core.config import Limits, ModelConfig
+from serving.channel.control import Doubt, Failed, Sample, Target, Vetted
 from serving.core.errors import LoadError
+from serving.core.fleet import Slots, Track
 from serving.engines.catalog import engines_for
 from serving.supervisor.backoff import Backoff
-from serving.supervisor.gateways import StartupError
+from serving.supervisor.crew import Commons, Crew
 from serving.supervisor.memory import Memory
-from serving.supervisor.reconcile import Promote, Retire, Situation, Start, State, next_step
+from serving.supervisor.reconcile import Promote, Retire, Situation, Start, State, next_step, vetted_candidate
 from serving.supervisor.replica import Replica
-from serving.supervisor.samples import Samples
+from serving.supervisor.samples import Samples, as_answered
 from serving.supervisor.source import FolderSource
-from serving.supervisor.status import ModelStatus
-from serving.supervisor.store import Version, VersionStore
+from serving.supervisor.store import Version
+from serving.supervisor.trials import Trials
 from serving.supervisor.verdicts import Verdicts
-from serving.supervisor.workers import Crashed, Standbys
-
-_TICK_SECONDS = 0.25  # for backoffs; everything else wakes the loop itself
+from serving.supervisor.workers import Crashed
 
 
-class ModelKeeper:
+class Keeper:
+    """`inherit` gives the samples of another track, if this one is about to take over its requests."""
+
     def __init__(
-        self,
-        config: ModelConfig,
-        limits: Limits,
-        store: VersionStore,
-        memory: Memory,
-        standbys: Standbys,
-        set_routes: Callable[[RouteTable], Awaitable[None]],
+        self, name: str, track: Track, state: Path, commons: Commons, inherit: Callable[[], Samples | None]
     ) -> None:
-        self._config = config
-        self._limits = limits
-        self._store = store
-        self._memory = memory
-        self._standbys = standbys
-        self._set_routes = set_routes
-        self._verdicts = Verdicts(config, memory)
-        self._source = FolderSource(config, store, self._versions_in_use, self._on_snapshot)
-        self._samples = Samples()
-        self._replicas: dict[int, Replica] = {}
-        self._plans: dict[int, Plan] = {}  # by slot: the last that was settled, whatever its version
-        self._ids = itertools.count()
+        self.name = name
+        self.state_folder = state
+        self.memory = Memory(state / "state.json", commons.devices)
+        self.verdicts = Verdicts(name, track, commons.config.policy, self.memory, self.slots)
+        self.crew = Crew(name, commons, self.memory, self)
+        self.source = FolderSource(track, state / "versions", self._versions_in_use, self._on_snapshot)
+        self.trials = Trials(commons.config.policy, self.verdicts)
+        self.samples = Samples()
+        self.reload_failure: str | None = None  # why the serving version lacks a worker
+        self.is_leaving = False
+        self.is_awaited = track.awaited  # until its first version serves or fails
+        self._commons = commons
+        self._inherit = inherit
+        self._slots: dict[Version, Slots] = {}
         self._repair = Backoff(longest=30.0)
         # Rolling, an attempt to tune takes a device out of service, so a version gets only one.
-        self._tuning = Backoff(math.inf, math.inf) if config.swap == "rolling" else Backoff(longest=600.0)
-        self._tasks = asyncio.TaskGroup()
-        self._changed = asyncio.Event()
+        self._tuning = Backoff(math.inf, math.inf) if track.swap == "rolling" else Backoff(longest=600.0)
+        self._falling_back: asyncio.Task[None] | None = None
+        self._news: list[Callable[[], object]] = []  # to be told once the routes bear it out
+        self.reading = commons.tasks.create_task(self.source.run())
 
-    async def run(self) -> None:
-        try:
-            async with self._tasks:
-                self._tasks.create_task(self._source.run())
-                while True:
-                    self._changed.clear()
-                    await self._reconcile()
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
-        finally:
-            endings = [replica.worker.end() for replica in self._replicas.values()]
-            await asyncio.gather(self._standbys.close(), *endings)
+    @property
+    def track(self) -> Track:
+        return self.verdicts.track
 
-    def add_sample(self, sample: Sample) -> None:
-        if self._verdicts.serving and sample.version == self._verdicts.serving.digest:
-            if not self._samples.real:
-                self._verdicts.reconsider()
-            self._samples.add(sample)
-            self._changed.set()
+    @property
+    def is_serving(self) -> bool:
+        return self.verdicts.serving_since is not None and not self.is_leaving
 
-    def status(self) -> ModelStatus:
-        verdicts = self._verdicts
-        return ModelStatus(
-            name=self._config.name,
-            folder=self._config.folder,
-            version=verdicts.serving.digest if verdicts.serving and verdicts.serving_since else None,
-            since=verdicts.serving_since,
-            problem=verdicts.problem,
-            workers=[replica.status() for replica in self._replicas.values()],
-            standby_pids=self._standbys.pids,
-            history=list(verdicts.history),
+    @property
+    def is_settled(self) -> bool:
+        if self.is_leaving:
+            return True
+        now = self._situation()
+        is_busy = (
+            self.source.is_reading or self._needs_fallback or (now.candidate and not self.trials.is_canary)
         )
+        has_slots = {replica.slot for replica in self.crew.live()} == set(
+            range(now.slots.get(now.serving or "", 0))
+        )
+        is_falling_back = self._falling_back is not None and not self._falling_back.done()
+        return not (is_busy or is_falling_back or self._news) and (has_slots or bool(self.reload_failure))
+
+    def follow(self, track: Track) -> None:
+        self.verdicts.track, self.reload_failure = track, None
+        self._slots.clear()
+        self._repair.reset()
+        self.source.follow(track)
+        if self.is_leaving:
+            self.is_leaving = False
+            self.source.read_again()
+
+    def leave(self) -> None:
+        self.is_leaving, self.is_awaited = True, False
+        self.verdicts.forget()
+        self.trials.end()
+        self.samples = Samples()
+        self.crew.standbys.dismiss()
+
+    def slots(self, version: Version) -> Slots:
+        if version not in self._slots:
+            self._slots[version] = self.track.slots(version.files)
+        return self._slots[version]
+
+    def hear(self, news: Sample | Doubt) -> None:
+        serving = self.verdicts.serving
+        if isinstance(news, Doubt):
+            self.trials.hear(news)
+        elif serving and news.version == serving.digest:
+            if not self.samples.real:
+                self.verdicts.reconsider()
+            self.samples.add(news)
 
     # Deciding
 
-    async def _reconcile(self) -> None:
-        verdicts = self._verdicts
-        if verdicts.serving is None and verdicts.problem is not None and not verdicts.candidate:
-            await self._fall_back(verdicts.problem.detail)
-        while step := next_step(self._situation()):
+    def reconcile(self) -> list[Callable[[], object]]:
+        """Returns what is to be done once the gateways have this keeper's `targets`."""
+        verdicts, crew = self.verdicts, self.crew
+        if self._needs_fallback:
+            self._falling_back = self._commons.tasks.create_task(self._fall_back())
+        self.trials.review()
+        while step := next_step(now := self._situation()):
             match step:
                 case Start(slot, digest):
-                    known = (verdicts.wanted, verdicts.serving)
-                    self._start(
-                        slot, next(version for version in known if version and version.digest == digest)
-                    )
+                    self._start(slot, next(each for each in self._versions() if each.digest == digest))
                 case Promote(ids):
-                    await self._promote([self._replicas[replica_id] for replica_id in ids])
+                    self._promote([crew.replicas[replica_id] for replica_id in ids])
                 case Retire(replica_id):
-                    await self._retire([self._replicas[replica_id]])
-        if verdicts.serving and self._replicas and len(self._live()) == len(self._replicas):
-            # Only at rest, so that a new standby slows no load.
-            self._standbys.refill(engines_for(verdicts.serving.files.format, self._config.slots[0]))
+                    crew.retire([crew.replicas[replica_id]])
+        if vetted_candidate(now):
+            self.trials.begin_canary()
+        at_rest = all(replica.state in (State.LIVE, State.VETTED) for replica in crew) and crew.live()
+        if self.track.standby and verdicts.serving and at_rest:  # so that a new standby slows no load
+            crew.standbys.refill(verdicts.serving.files, self.slots(verdicts.serving))
+        news, self._news = self._news, []
+        if self.is_settled:
+            self.is_awaited = False
+        return [crew.take_unrouted(), *news]
+
+    def targets(self) -> list[Target]:
+        """The serving version first."""
+        crew, serving = self.crew, self.verdicts.serving
+        versions = [serving, *(replica.version for replica in crew.live())]
+        targets = [
+            crew.target(version, len(crew.of(version, State.LIVE)), State.LIVE)
+            for version in dict.fromkeys(versions)
+            if version and crew.served(version) and (self.is_serving or crew.of(version, State.LIVE))
+        ]
+        return self.trials.shape(targets, crew)
+
+    def _versions(self) -> list[Version]:
+        known = (self.verdicts.serving, self.verdicts.candidate, self.trials.reserve)
+        return [version for version in known if version]
 
     def _situation(self) -> Situation:
-        serving, candidate = self._verdicts.serving, self._verdicts.candidate
+        serving, candidate, reserve = self.verdicts.serving, self.verdicts.candidate, self.trials.reserve
         has_news = [
             replica.slot
-            for replica in self._live()
-            if not replica.vetted.plan.settled and replica.samples_seen < self._samples.arrivals
+            for replica in self.crew.live()
+            if not replica.vetted.plan.settled and replica.samples_seen < self.samples.arrivals
         ]
         return Situation(
-            slots=len(self._config.slots),
-            workers=[replica.view() for replica in self._replicas.values()],
+            slots={
+                version.digest: len(self.slots(version))
+                for version in (serving, candidate, reserve)
+                if version
+            },
+            workers=[replica.view() for replica in self.crew],
             serving=serving.digest if serving else None,
             candidate=candidate.digest if candidate else None,
-            rolling=self._config.swap == "rolling",
+            rolling=self.track.swap == "rolling",
             may_repair=self._repair.is_due,
             due_for_tuning=frozenset(has_news if self._tuning.is_due else ()),
+            reserve=reserve.digest if reserve else None,
+            may_swap=not self.trials.needs_canary,
         )
 
-    def _live(self, slot: int | None = None) -> list[Replica]:
-        replicas = self._replicas.values()
-        return [
-            replica for replica in replicas if replica.state is State.LIVE and slot in (None, replica.slot)
-        ]
-
     def _versions_in_use(self) -> set[str]:
-        versions = [self._verdicts.wanted, self._verdicts.serving]
-        versions += [replica.version for replica in self._replicas.values()]
-        return {version.digest for version in versions if version} | self._memory.all_last_good
+        versions = [self.verdicts.wanted, *self._versions(), *(replica.version for replica in self.crew)]
+        return {version.digest for version in versions if version} | self.memory.all_kept
 
-    def _on_snapshot(self, outcome: Version | LoadError) -> None:
+    def _on_snapshot(self, outcome: Version | LoadError, by_operator: bool) -> None:
+        self._commons.wake()
+        if self.is_leaving:
+            return
         try:
             if isinstance(outcome, LoadError):
                 raise outcome
-            for options in self._config.slots:
-                engines_for(outcome.files.format, options)
-            self._verdicts.want(outcome)
+            self.check_runnable(outcome)
         except LoadError as error:
-            self._verdicts.folder_unusable(str(error))
-        self._changed.set()
+            self.verdicts.folder_unusable(str(error))
+            return
+        self.verdicts.want(outcome, by_operator)
+        if outcome == self.trials.reserve == self.verdicts.candidate:  # it must be vetted like any other
+            self.crew.retire(self.crew.of(outcome, State.LOADING, State.VETTED))
 
-    async def _fall_back(self, reason: str) -> None:
-        digest = self._memory.last_good(self._config.name, self._config.folder)
-        wanted = self._verdicts.wanted
-        if digest is None or (wanted and wanted.digest == digest):
-            raise StartupError(f"cannot serve {self._config.folder}: {reason}")
+    def check_runnable(self, version: Version) -> None:
+        for options in self.slots(version):
+            engines_for(version.files.format, options)
+
+    @property
+    def _needs_fallback(self) -> bool:
+        verdicts = self.verdicts
+        has_failed = verdicts.serving is None and verdicts.problem is not None and not verdicts.candidate
+        is_other = verdicts.last_good not in (None, verdicts.wanted and verdicts.wanted.digest)
+        return has_failed and is_other and self.is_awaited and self._falling_back is None
+
+    async def _fall_back(self) -> None:
         try:
-            version = await asyncio.to_thread(self._store.reopen, digest)
-            engines_for(version.files.format, self._config.slots[0])
+            version = await self.source.reopen(self.verdicts.last_good or "")
+            self.check_runnable(version)
+            if self.verdicts.serving is None and not self.is_leaving:
+                self.verdicts.fall_back_to(version)
         except LoadError as error:
-            raise StartupError(f"cannot serve {self._config.folder}: {reason}; and {error}") from None
-        self._verdicts.fall_back_to(version)
+            self.verdicts.cannot_fall_back(str(error))
+        self._commons.wake()
 
     # Acting
 
     def _start(self, slot: int, version: Version) -> None:
-        options, samples = self._config.slots[slot], self._samples
-        worker = self._standbys.take(slot, engines_for(version.files.format, options))
-        is_tuning = any(live.version == version for live in self._live(slot))
-        cautious = self._verdicts.cautious == version.digest and not is_tuning
-        replica = Replica(
-            next(self._ids), slot, options, version, worker, samples.real, samples.arrivals, cautious
+        verdicts = self.verdicts
+        is_tuning = any(live.version == version for live in self.crew.live(slot))
+        inherited = None if verdicts.serving else self._inherit()
+        is_successor = version == verdicts.candidate and (verdicts.serving or inherited) is not None
+        self.crew.start(
+            slot,
+            self.slots(version)[slot],
+            version,
+            self.track.shown,
+            inherited or self.samples,
+            verdicts.checks if is_successor and not self.trials.is_canary else None,
+            cautious=verdicts.cautious == version.digest and not is_tuning,
         )
-        self._replicas[replica.id] = replica
-        remembered = self._memory.plan(version.digest, options)
-        order = Load(
-            folder=str(version.folder),
-            files=version.files,
-            address=worker.address,
-            samples=[sample.packed for sample in samples.real] or samples.synthetic,
-            samples_are_real=bool(samples.real),
-            succeeds_live_version=self._verdicts.serving not in (None, version),
-            suggested=remembered or self._plans.get(slot),
-            trust_suggested=remembered is not None,
-            cautious=cautious,
-        )
-        self._tasks.create_task(self._accompany(replica, order))
 
-    async def _accompany(self, replica: Replica, order: Load) -> None:
-        """Follows a worker from its load to its exit."""
-        outcome = await replica.worker.load(order, self._limits.load_timeout)
-        if replica.state is State.LOADING:
-            if isinstance(outcome, Failed):
-                self._load_failed(replica, outcome)
-            elif self._accept(replica, outcome):
-                ending = await replica.worker.watch(outcome.plan.lanes, self._limits.run_timeout)
-                if replica.state in (State.VETTED, State.LIVE):
-                    self._verdicts.record(
-                        logging.ERROR, "lost a worker", replica.version.digest, f"it {ending}"
-                    )
-        was_live, replica.state = replica.state is State.LIVE, State.DRAINING
-        await replica.worker.end()
-        del self._replicas[replica.id]
-        self._changed.set()
-        self._source.tidy()
-        if was_live:
-            await self._publish()
+    def _promote(self, replicas: list[Replica]) -> None:
+        crew, verdicts, newest = self.crew, self.verdicts, replicas[-1]
+        version, before = newest.version, verdicts.serving if self.is_serving else None
+        replaced = [live for replica in replicas for live in crew.live(replica.slot)]
+        for replica in replicas:
+            replica.state = State.LIVE
+            if replica.vetted.plan.settled:
+                crew.plans[replica.slot] = replica.vetted.plan
+        self._repair.reset()
+        self.reload_failure = None
+        is_complete = len({live.slot for live in crew.of(version, State.LIVE)}) == len(self.slots(version))
+        if version == before or not is_complete:
+            crew.retire(replaced)
+            self._news.append(
+                partial(verdicts.record, logging.INFO, "has a new worker", version, newest.summary())
+            )
+            return
+        drift = None if verdicts.recalled else newest.vetted.drift
+        self.trials.begin_probation(version, before, crew)
+        for replica in crew.of(before, State.LIVE):
+            replica.state, replica.samples = (
+                State.VETTED,
+                self.samples.real,
+            )  # retired, unless it is the reserve
+        verdicts.went_live(version, drift)
+        self.samples.real, self.samples.synthetic = newest.samples, newest.vetted.synthetic
+        self._tuning.reset()
+        summary = newest.summary() + ("" if drift is None else f"; drift from the version before {drift:.3g}")
+        self._news.append(partial(verdicts.record, logging.INFO, "is live", version, summary))
+        self.source.tidy()
 
-    def _accept(self, replica: Replica, vetted: Vetted) -> bool:
+    # For the crew
+
+    def accept(self, replica: Replica, vetted: Vetted) -> bool:
         replica.vetted, replica.plan = vetted, vetted.plan
-        rivals = [live for live in self._live(replica.slot) if live.version == replica.version]
+        had_samples, replica.samples = bool(replica.samples), as_answered(replica.samples, vetted.answers)
+        vetted.answers = []
+        rivals = [live for live in self.crew.live(replica.slot) if live.version == replica.version]
         if vetted.plan.settled:
-            self._memory.set_plan(replica.version.digest, replica.options, vetted.plan)
-        elif replica.samples:
+            self.memory.set_plan(replica.version.digest, replica.options, vetted.plan)
+        elif had_samples:
             self._tuning.postpone()
             if rivals:  # tuning has learnt nothing, except perhaps why
                 rivals[0].plan, rivals[0].samples_seen = vetted.plan, replica.samples_seen
                 return False
-        replica.state = State.VETTED
-        self._changed.set()
         return True
 
-    def _load_failed(self, replica: Replica, failure: Failed) -> None:
-        verdicts, version = self._verdicts, replica.version
-        if version != verdicts.serving:
-            if version == verdicts.candidate:
-                verdicts.load_failed(version, self._with_advice(replica, failure), replica.cautious)
-        elif self._live(replica.slot):
+    def load_failed(self, replica: Replica, failure: Failed) -> None:
+        verdicts, version = self.verdicts, replica.version
+        if version == verdicts.candidate:
+            failure = self._with_advice(replica, failure)
+            verdicts.load_failed(version, failure, replica.cautious, bool(replica.samples))
+        elif version == self.trials.reserve:
+            self.trials.end()
+        elif version != verdicts.serving:
+            return
+        elif self.crew.live(replica.slot):
             self._tuning.postpone()
-            verdicts.record(logging.WARNING, "could not be sped up", version.digest, failure.reason)
-        elif isinstance(failure, Crashed) and not replica.cautious:
+            verdicts.record(logging.WARNING, "could not be sped up", version, failure.reason)
+        elif isinstance(failure, Crashed) and not replica.cautious and not version.files.hosted:
             verdicts.cautious = version.digest
-        elif verdicts.serving_since is None:
-            raise StartupError(
-                f"cannot serve {self._config.folder}, nor its last good version: {failure.reason}"
-            )
+        elif not self.is_serving:
+            verdicts.cannot_fall_back(failure.reason)
         else:
+            self.reload_failure = failure.reason
             detail = f"{failure.reason}; trying again in {self._repair.postpone():g} s"
-            verdicts.record(logging.ERROR, "could not be reloaded", version.digest, detail)
+            verdicts.record(logging.ERROR, "could not be reloaded", version, detail)
+
+    def lost(self, replica: Replica, ending: str) -> None:
+        self.verdicts.record(logging.ERROR, "lost a worker", replica.version, f"it {ending}")
+
+    def exited(self) -> None:
+        in_use = self._versions_in_use()
+        self.crew.forget_all_but(in_use)
+        self._slots = {version: slots for version, slots in self._slots.items() if version.digest in in_use}
+        self.source.tidy()
+        self._commons.wake()
 
     def _with_advice(self, replica: Replica, failure: Failed) -> Failed:
-        if "out of memory" in failure.reason.lower() and self._live(replica.slot):
-            advice = f"two versions do not fit on {replica.device} (--swap rolling unloads the old one first)"
+        if "out of memory" in failure.reason.lower() and self.crew.live(replica.slot):
+            advice = f"two versions do not fit on {replica.device}{self.track.crowding_advice}"
             return Failed(failure.kind, f"{advice}: {failure.reason}")
         return failure
-
-    async def _promote(self, replicas: list[Replica]) -> None:
-        replaced = [live for replica in replicas for live in self._live(replica.slot)]
-        for replica in replicas:
-            replica.state = State.LIVE
-            if replica.vetted.plan.settled:
-                self._plans[replica.slot] = replica.vetted.plan
-        newest, verdicts = replicas[-1], self._verdicts
-        version = newest.version
-        is_swap = version != verdicts.serving or verdicts.serving_since is None
-        switched = {live.slot for live in self._live() if live.version == version}
-        is_complete = len(switched) == len(self._config.slots)
-        if is_swap and is_complete:
-            # Before the routes change, so that the new version's first samples are not turned away.
-            verdicts.serving = version
-            self._samples.keep_only(newest.samples)
-            self._samples.synthetic = newest.vetted.synthetic
-            self._tuning.reset()
-        self._repair.reset()
-        await self._retire(replaced)
-        if is_swap and is_complete:
-            verdicts.went_live(version, newest.summary())
-        else:
-            verdicts.record(logging.INFO, "has a new worker", version.digest, newest.summary())
-
-    async def _retire(self, replicas: list[Replica]) -> None:
-        drained = [replica for replica in replicas if replica.state is State.LIVE]
-        for replica in replicas:
-            if replica.state is not State.LIVE:
-                replica.worker.kill()
-            replica.state = State.DRAINING
-        await self._publish()
-        for replica in drained:
-            self._tasks.create_task(replica.worker.retire(self._limits.request_timeout))
-
-    async def _publish(self) -> None:
-        by_version: dict[str, list[Replica]] = {}
-        for replica in self._live():
-            by_version.setdefault(replica.version.digest, []).append(replica)
-        targets = [
-            Target(
-                digest, len(group), group[0].vetted.spec, tuple(replica.worker.address for replica in group)
-            )
-            for digest, group in by_version.items()
-        ]
-        await self._set_routes({self._config.name: {"": targets}})

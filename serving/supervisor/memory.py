@@ -1,5 +1,6 @@
 """What the supervisor remembers across restarts, in one small file."""
 
+import functools
 import hashlib
 import importlib.metadata
 import logging
@@ -13,7 +14,9 @@ import msgspec
 from msgspec import Struct
 
 from serving.channel.control import Plan
-from serving.supervisor.gateways import StartupError
+from serving.core.errors import StartupError
+from serving.supervisor.lineage import Lineage
+from serving.supervisor.status import KeptVersion
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +39,16 @@ class _Stored(_Header):
     last_good: dict[str, str] = {}
     faults: dict[str, str] = {}
     plans: dict[str, Plan] = {}
+    lineages: dict[str, Lineage] = {}
 
 
 class Memory:
     """Faults and plans hold only for the hardware, packages and options that they were found with."""
 
     def __init__(self, path: Path, devices: list[str]) -> None:
+        self.failure: str | None = None  # why the last change is not on the disk
         self._path = path
-        self._machine = repr((_processor(), devices, [_installed_version(name) for name in _PACKAGES]))
+        self._machine = _describe_machine(tuple(devices))
         self._stored = _Stored(FORMAT)
         try:
             text = path.read_bytes()
@@ -56,13 +61,24 @@ class Memory:
             log.warning("%s is damaged (%s); starting without it", path, error)
 
     @property
-    def all_last_good(self) -> set[str]:
-        return set(self._stored.last_good.values())
+    def all_kept(self) -> set[str]:
+        lineages = self._stored.lineages.values()
+        return {*self._stored.last_good.values(), *(kept.version for each in lineages for kept in each.kept)}
+
+    def lineage(self, name: str, folder: str) -> Lineage:
+        """Changes to it are stored by `save`."""
+        key, lineages = ascii((name, folder)), self._stored.lineages
+        last_good = self._stored.last_good.get(key)
+        lineages[key] = lineages.pop(key, Lineage([KeptVersion(last_good, "", None)] if last_good else []))
+        for other in list(lineages)[:-1]:  # another folder's is needed only for its last good version
+            lineages[other].kept = []
+        _trim(lineages, _MAX_LAST_GOOD)
+        return lineages[key]
 
     def last_good(self, name: str, folder: str) -> str | None:
         return self._stored.last_good.get(ascii((name, folder)))
 
-    def set_last_good(self, name: str, folder: str, digest: str) -> None:
+    def set_last_good(self, name: str, folder: str, digest: str | None) -> None:
         self._put(self._stored.last_good, ascii((name, folder)), digest, _MAX_LAST_GOOD)
 
     def fault(self, digest: str, options: object) -> str | None:
@@ -86,15 +102,34 @@ class Memory:
         table.pop(key, None)
         if value is not None:
             table[key] = value
-        for oldest in list(table)[:-limit]:
-            del table[oldest]
+        _trim(table, limit)
+        self.save()
+
+    def save(self) -> None:
         draft = self._path.with_suffix(".draft")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(self._stored)))
+            with draft.open("wb") as file:
+                file.write(msgspec.json.format(msgspec.json.encode(self._stored)))
+                file.flush()
+                # Costly, and needed only where a loss of power would let a held version through.
+                if any(lineage.hold for lineage in self._stored.lineages.values()):
+                    os.fsync(file.fileno())
             draft.replace(self._path)
+            self.failure = None
         except OSError as error:  # a full disk must not stop a swap
-            log.warning("could not write %s: %s", self._path, error)
+            self.failure = f"could not write {self._path}: {error}"
+            log.warning("%s", self.failure)
+
+
+def _trim(table: dict[str, T], limit: int) -> None:
+    for oldest in list(table)[:-limit]:
+        del table[oldest]
+
+
+@functools.cache
+def _describe_machine(devices: tuple[str, ...]) -> str:
+    return repr((_processor(), list(devices), [_installed_version(name) for name in _PACKAGES]))
 
 
 def _processor() -> str:

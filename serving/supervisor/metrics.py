@@ -1,5 +1,7 @@
 """Prometheus metrics, computed from the server's status at each scrape."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -34,6 +36,15 @@ class _StatusCollector(Collector):
             counter = CounterMetricFamily(name, _COUNTER_HELP[field], labels=list(self._names.labels))
             counter.add_metric(list(self._names.labels.values()), getattr(status.counters, field))
             yield counter
+        stale = GaugeMetricFamily(
+            "hotserve_monitor_staleness_seconds",
+            "Since the monitor last reached its remote",
+            labels=["model"],
+        )
+        for name, report in {model.name: model.monitor for model in status.models}.items():
+            if report is not None:
+                stale.add_metric([name], time.time() - report.reached_at if report.reached_at else math.inf)
+        yield stale
         for field, text in _GPU_GAUGES.items() if status.gpus else ():
             gauge = GaugeMetricFamily(f"hotserve_gpu_{field}", text, labels=["gpu"])
             for gpu in status.gpus:

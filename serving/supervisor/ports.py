@@ -2,7 +2,8 @@
 
 import socket
 
-from serving.supervisor.gateways import StartupError
+from serving.core.config import Listener
+from serving.core.errors import StartupError
 
 
 def check_free(host: str, port: int) -> None:
@@ -10,10 +11,10 @@ def check_free(host: str, port: int) -> None:
     _bind(host, port, shared=False).close()
 
 
-def open_listeners(host: str, port: int, count: int) -> list[socket.socket]:
-    """One for each gateway, so that the kernel spreads the connections evenly."""
-    check_free(host, port)
-    return [_bind(host, port, shared=True) for _ in range(count)]
+def open_listeners(listener: Listener, count: int) -> list[socket.socket | None]:
+    """One for each gateway, so that the kernel spreads the connections evenly. grpcio opens its own."""
+    check_free(listener.host, listener.port)
+    return [None if listener.grpc_only else _bind(listener.host, listener.port, True) for _ in range(count)]
 
 
 def _bind(host: str, port: int, shared: bool) -> socket.socket:

@@ -1,40 +1,64 @@
-"""Turns a model's folder into the version that is wanted."""
+"""Turns a track's folder into the version that is wanted."""
 
 import asyncio
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from serving.core.config import ModelConfig
 from serving.core.errors import EnvironmentFault, LoadError
+from serving.core.fleet import Track
 from serving.supervisor.backoff import Backoff
 from serving.supervisor.stamps import StampWatcher
 from serving.supervisor.store import Version, VersionStore
 
 
 class FolderSource:
-    """Takes a snapshot at the start and at each stamp. It is the store's only user after that, so it also
-    deletes the versions that are no longer in use."""
+    """Takes a snapshot at the start, at each stamp and at each new revision. It is the store's only user,
+    so it also deletes the versions that are no longer in use."""
 
     def __init__(
         self,
-        config: ModelConfig,
-        store: VersionStore,
+        track: Track,
+        root: Path,
         in_use: Callable[[], Collection[str]],
-        on_snapshot: Callable[[Version | LoadError], None],
+        on_snapshot: Callable[[Version | LoadError, bool], None],
     ) -> None:
-        self._folder = Path(config.folder)
-        self._store = store
+        self._track = track
+        self._store = VersionStore(root, track.layout)
+        self._turn = asyncio.Lock()  # at the store
         self._in_use = in_use
         self._on_snapshot = on_snapshot
-        self._watcher = StampWatcher(self._folder, config.stamp_name)
+        self._watcher = StampWatcher(track.folder, track.stamp_name) if track.stamp_name else None
         self._touched = True
+        self._by_operator = track.by_operator
+        self._is_copying = False
         self._wake = asyncio.Event()
+
+    @property
+    def is_reading(self) -> bool:
+        return self._touched or self._is_copying
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.is_reading or self._turn.locked())
+
+    def follow(self, track: Track) -> None:
+        before, self._track = self._track, track
+        if (track.folder, track.revision) != (before.folder, before.revision):
+            self.read_again()
+
+    def read_again(self) -> None:
+        self._by_operator |= self._track.by_operator
+        self._touch()
 
     def tidy(self) -> None:
         self._wake.set()
 
+    async def reopen(self, digest: str) -> Version:
+        async with self._turn:
+            return await asyncio.to_thread(self._store.reopen, digest)
+
     async def run(self) -> None:
-        await asyncio.gather(self._watcher.run(self._touch), self._follow())
+        await asyncio.gather(self._follow(), *([self._watcher.run(self._touch)] if self._watcher else []))
 
     def _touch(self) -> None:
         self._touched = True
@@ -45,16 +69,26 @@ class FolderSource:
         retry: asyncio.TimerHandle | None = None
         while True:
             self._wake.clear()
-            if self._touched:
-                self._touched = False
-                if retry is not None:
-                    retry.cancel()
-                try:
-                    self._on_snapshot(await asyncio.to_thread(self._store.snapshot, self._folder))
-                    backoff.reset()
-                except LoadError as error:
-                    self._on_snapshot(error)
-                    if isinstance(error, EnvironmentFault):
+            async with self._turn:
+                if self._touched:
+                    if retry is not None:
+                        retry.cancel()
+                    if await self._snapshot():
+                        backoff.reset()
+                    else:
                         retry = asyncio.get_running_loop().call_later(backoff.postpone(), self._touch)
-            await asyncio.to_thread(self._store.keep_only, self._in_use())
+                await asyncio.to_thread(self._store.keep_only, self._in_use())
             await self._wake.wait()
+
+    async def _snapshot(self) -> bool:
+        """False if it should be tried again."""
+        by_operator, self._store.layout = self._by_operator, self._track.layout
+        self._touched, self._by_operator, self._is_copying = False, False, True
+        outcome: Version | LoadError
+        try:
+            outcome = await asyncio.to_thread(self._store.snapshot, self._track.folder)
+        except LoadError as error:
+            outcome = error
+        self._is_copying = False
+        self._on_snapshot(outcome, by_operator)
+        return not isinstance(outcome, EnvironmentFault)

@@ -13,7 +13,7 @@ from watchdog.observers import Observer
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2.0  # inotify sees nothing on NFS
-_LEVELS_ABOVE = 2
+LEVELS_ABOVE = 2
 _WRITES = (events.FileAttribEvent, events.FileModifiedEvent)
 _ARRIVALS = (events.FileCreatedEvent, events.FileMovedEvent, events.DirCreatedEvent, events.DirMovedEvent)
 
@@ -62,7 +62,7 @@ class StampWatcher(events.FileSystemEventHandler):
             observer.stop()
 
     def _stamp_paths(self) -> list[Path]:
-        around = [self._folder, *self._folder.parents[:_LEVELS_ABOVE]]
+        around = [self._folder, *self._folder.parents[:LEVELS_ABOVE]]
         # The model itself may lie one level down.
         with contextlib.suppress(OSError):
             around += [stamp.parent for stamp in self._folder.glob(f"[!.]*/{self._stamp_name}")]

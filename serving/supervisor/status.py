@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from serving.channel.control import Counters
+from monitor.report import Report
+from serving.core.counters import Counters
 
 
 class Event(Struct):
@@ -26,7 +27,26 @@ class WorkerStatus(Struct):
     notes: tuple[str, ...] = ()
 
 
+class KeptVersion(Struct):
+    version: str
+    label: str
+    since: float | None  # when it last went live
+    rolled_back: bool = False
+
+
+class TrialStatus(Struct):
+    version: str
+    predecessor: str
+    canary_percent: float | None  # None once it has all the traffic
+    seconds_left: float
+    requests: int
+    errors: int  # these two count only what the predecessor answered
+    crashes: int
+
+
 class ModelStatus(Struct):
+    """One for each track of a model, the default first."""
+
     name: str
     folder: str
     version: str | None
@@ -35,6 +55,12 @@ class ModelStatus(Struct):
     workers: list[WorkerStatus]
     standby_pids: list[int]
     history: list[Event]
+    label: str
+    drift: float | None  # from the version before
+    candidate: str | None  # a version that is on its way
+    trial: TrialStatus | None
+    kept: list[KeptVersion]
+    monitor: Report | None = None  # of the one that fills this folder
 
 
 class GpuStatus(Struct):

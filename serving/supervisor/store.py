@@ -4,14 +4,18 @@ import contextlib
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from serving.core.dialect import Layout
+from msgspec.structs import replace
+
 from serving.core.errors import ContentFault, EnvironmentFault, LoadError
+from serving.core.fleet import Layout
 from serving.core.spec import ModelFiles
+from serving.vetting.examples import example_members
 
 _DIGEST_CHARACTERS = 16
 _ATTEMPTS = 3
@@ -20,8 +24,8 @@ _ATTEMPTS = 3
 @dataclass(frozen=True)
 class Version:
     digest: str
-    folder: Path
-    files: ModelFiles
+    folder: Path = field(compare=False)
+    files: ModelFiles = field(compare=False)
 
 
 class VersionStore:
@@ -29,7 +33,7 @@ class VersionStore:
 
     def __init__(self, root: Path, layout: Layout) -> None:
         self._root = root
-        self._layout = layout
+        self.layout = layout
 
     def snapshot(self, folder: Path) -> Version:
         """A copy, never a link: a publisher may rewrite the original in place."""
@@ -48,12 +52,12 @@ class VersionStore:
     def _copy(self, folder: Path, staging: Path) -> Version | None:
         """None if the files changed meanwhile."""
         try:
-            source = self._layout.find_model(folder)
-            files = self._layout.describe(source)
+            source = self.layout.find_model(folder)
+            files = self._describe(source)
             before = _identities(source, files)
             digest = _digest(source, files, copy_to=staging)
             # The copy must describe itself the same way: the first look may have met a flip.
-            if before != _identities(source, files) or files != self._layout.describe(staging):
+            if before != _identities(source, files) or files != self._describe(staging):
                 return None
         except FileNotFoundError:
             return None
@@ -66,12 +70,16 @@ class VersionStore:
         """A stored snapshot. It is hashed again, since nothing was synced to the disk."""
         folder = self._root / digest
         try:
-            files = self._layout.describe(folder)
+            files = self._describe(folder)
             if _digest(folder, files) == digest:
                 return Version(digest, folder, files)
         except (OSError, LoadError) as error:
             raise ContentFault(f"the stored version {digest} cannot be read: {error}") from None
         raise ContentFault(f"the stored version {digest} is damaged")
+
+    def _describe(self, folder: Path) -> ModelFiles:
+        files = self.layout.describe(folder)
+        return replace(files, members=tuple(sorted({*files.members, *example_members(folder)})))
 
     def keep_only(self, digests: Collection[str]) -> None:
         with contextlib.suppress(OSError):  # the next call will see to it
@@ -82,7 +90,7 @@ class VersionStore:
 
 def _identities(folder: Path, files: ModelFiles) -> list[tuple[int, ...]]:
     stats = [(folder / member).stat() for member in files.members]
-    return [(stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+    return [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats]
 
 
 def _digest(folder: Path, files: ModelFiles, copy_to: Path | None = None) -> str:
@@ -91,7 +99,10 @@ def _digest(folder: Path, files: ModelFiles, copy_to: Path | None = None) -> str
         path = folder / member
         if copy_to is not None:
             (copy_to / member).parent.mkdir(parents=True, exist_ok=True)
+            mode = path.stat().st_mode
             path = shutil.copyfile(path, copy_to / member)
+            if mode & stat.S_IXUSR:  # hosted code may bring its own programs
+                path.chmod(0o755)
         with path.open("rb") as content:
             total.update(os.fsencode(member) + b"\0" + hashlib.file_digest(content, "sha256").digest())
     return total.hexdigest()[:_DIGEST_CHARACTERS]

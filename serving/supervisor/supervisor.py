@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-import hashlib
 import logging
 import os
 import resource
+import shutil
 import signal
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,56 +15,50 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from serving.channel.arena import REGION_BYTES, create_shared_memory
-from serving.channel.control import Sample
 from serving.channel.process import adopt_orphans, start_logging
 from serving.core.config import ServerConfig
-from serving.dialects.table import layout_of
-from serving.supervisor.admin import serve_commands
-from serving.supervisor.gateways import Gateways, StartupError
+from serving.core.errors import StartupError
+from serving.dialects.table import management_of
+from serving.supervisor import orders
+from serving.supervisor.admin import Command, serve_commands
+from serving.supervisor.describe import find_monitor, model_status
+from serving.supervisor.fleet import ServerFleet
+from serving.supervisor.gateways import Gateways
 from serving.supervisor.gpus import read_gpus
-from serving.supervisor.keeper import ModelKeeper
-from serving.supervisor.memory import Memory
 from serving.supervisor.metrics import serve_metrics
-from serving.supervisor.ports import check_free, open_listeners
+from serving.supervisor.ports import check_free
+from serving.supervisor.standbys import Forkers
 from serving.supervisor.status import ServerStatus
-from serving.supervisor.store import VersionStore
-from serving.supervisor.workers import Standbys
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 25.0  # under the 30 s after which Kubernetes kills a pod
+_FOLDER_SECONDS = 2.0  # a mount that hangs must not take the status with it
 
 
 class Supervisor:
-    def __init__(self, config: ServerConfig) -> None:
+    def __init__(self, config: ServerConfig, tasks: asyncio.TaskGroup) -> None:
         self._config = config
+        self._tasks = tasks
         self._stop = asyncio.Event()
-        self._gpus = sorted(
-            {slot.gpu for model in config.models for slot in model.slots if slot.gpu is not None}
-        )
-        listeners = open_listeners(config.host, config.port, config.gateways)
-        if config.grpc_port is not None:
-            check_free(config.host, config.grpc_port)
         shared_memory_fd = create_shared_memory(config.gateways * REGION_BYTES)
-        self._gateways = Gateways(config, listeners, shared_memory_fd, self._add_sample)
-        devices = [gpu.name for gpu in read_gpus(self._gpus)]
-        self._keepers = {}
-        for model in config.models:
-            # Each model has a folder of its own, so that no keeper deletes another's versions.
-            key = hashlib.sha256(os.fsencode(model.name)).hexdigest()[:16]
-            state = Path(config.state_folder, "models", key)
-            store = VersionStore(state / "versions", layout_of(config.dialect))
-            memory = Memory(state / "state.json", devices)
-            standbys = Standbys(model.slots, shared_memory_fd, config.busy_poll_seconds)
-            self._keepers[model.name] = ModelKeeper(
-                model, config.limits, store, memory, standbys, self._gateways.set_routes
-            )
+        self._gateways = Gateways(config, shared_memory_fd)
+        self._fleet = ServerFleet(
+            config, self._gateways, Forkers(shared_memory_fd, config.busy_poll_seconds), tasks
+        )
+        self._manager = management_of(config.dialect).manager(config, self._fleet)
+        self.hear, self.count = self._fleet.hear, self._fleet.count
 
     async def run(self) -> None:
         config, loop = self._config, asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self._stop.set)
-        commands = {"status": self._status_json, "stop": self._stop_and_wait, "kill": self._kill}
+        commands: dict[str, Command] = {
+            "status": self._status_json,
+            "stop": self._stop_and_wait,
+            "kill": self._kill,
+            "rollback": partial(orders.carry_out, orders.roll_back, self._fleet),
+            "promote": partial(orders.carry_out, orders.promote, self._fleet),
+        }
         self._admin = await serve_commands(config.port, config.home, commands)
         if config.metrics_port is not None and config.metric_names is not None:
             check_free("127.0.0.1", config.metrics_port)
@@ -72,34 +67,51 @@ class Supervisor:
                 config.metric_names,
                 lambda: asyncio.run_coroutine_threadsafe(self._status(), loop).result(),
             )
-        log.info("listening on port %d of %s, with %d gateway(s)", config.port, config.host, config.gateways)
-        async with asyncio.TaskGroup() as tasks:
-            parts = [tasks.create_task(keeper.run()) for keeper in self._keepers.values()]
-            parts.append(tasks.create_task(self._gateways.run()))
-            await self._stop.wait()
-            log.info("stopping: finishing the accepted requests")
-            await self._gateways.drain(DRAIN_SECONDS)
-            for part in parts:
-                part.cancel()
+        ports = ", ".join(f"port {each.port} of {each.host}" for each in config.listeners)
+        log.info("listening on %s, with %d gateway(s)", ports, config.gateways)
+        reconciling = self._tasks.create_task(self._fleet.run())
+        serving = self._tasks.create_task(self._serve())
+        await self._stop.wait()
+        log.info("stopping: finishing the accepted requests")
+        await self._gateways.drain(config.drain_seconds)
+        serving.cancel()
+        reconciling.cancel()
+        await self._fleet.close()
 
-    def _add_sample(self, sample: Sample) -> None:
-        self._keepers[sample.model].add_sample(sample)
+    async def answer(self, question: bytes | None) -> bytes:
+        if question is None:
+            return msgspec.msgpack.encode(await self._fleet.overview())
+        return await self._manager.answer(question)
+
+    async def _serve(self) -> None:
+        await self._manager.start()
+        await self._fleet.until(lambda: True)  # so that the gateways begin with its routes
+        await asyncio.gather(self._gateways.run(self), self._manager.run())
 
     async def _status(self) -> ServerStatus:
-        counters = await self._gateways.counters()
-        gpus = await asyncio.to_thread(read_gpus, self._gpus)
-        models = [keeper.status() for keeper in self._keepers.values()]
-        return ServerStatus(os.getpid(), self._config.port, self._gateways.pids, models, gpus, counters)
+        await self._gateways.collect_counters()
+        gpus = await asyncio.to_thread(read_gpus, self._config.gpus)
+        folders = {str(keeper.track.shown) for keeper in self._fleet.keepers}
+        monitors = {}
+        with contextlib.suppress(TimeoutError):
+            reading = asyncio.to_thread(lambda: {folder: find_monitor(folder) for folder in folders})
+            monitors = await asyncio.wait_for(reading, _FOLDER_SECONDS)
+        models = [model_status(keeper) for keeper in self._fleet.keepers]
+        for model in models:
+            model.monitor = monitors.get(model.folder)
+        return ServerStatus(
+            os.getpid(), self._config.port, self._gateways.pids, models, gpus, self._fleet.counters
+        )
 
-    async def _status_json(self) -> bytes:
+    async def _status_json(self, _: bytes) -> bytes:
         return msgspec.json.encode(await self._status())
 
-    async def _stop_and_wait(self) -> bytes:
+    async def _stop_and_wait(self, _: bytes) -> bytes:
         """Never answers: the caller's connection closes when this process has ended."""
         self._stop.set()
         return await asyncio.Future[bytes]()
 
-    async def _kill(self) -> bytes:
+    async def _kill(self, _: bytes) -> bytes:
         os._exit(128 + signal.SIGKILL)
 
 
@@ -109,7 +121,9 @@ async def _supervise(config: ServerConfig) -> NoReturn:
         state = Path(config.state_folder)
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(state / "lock", timeout=0):
-            await Supervisor(config).run()
+            shutil.rmtree(state / "scratch", ignore_errors=True)
+            async with asyncio.TaskGroup() as tasks:
+                await Supervisor(config, tasks).run()
     except* Timeout:
         log.error("another server is using port %d (it holds %s)", config.port, config.state_folder)
         status = 1

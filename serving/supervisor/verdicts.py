@@ -1,113 +1,208 @@
-"""What is known about a model's versions: which is wanted, which serves, and why they differ."""
+"""What is known about a track's versions: which is wanted, which serves, and why they differ."""
 
 import logging
 import time
-from collections import deque
+from collections.abc import Callable
 
-from serving.channel.control import Failed
-from serving.core.config import ModelConfig
+from serving.channel.control import Checks, Failed
+from serving.core.fleet import Slots, Track
+from serving.core.policy import ReleasePolicy
 from serving.supervisor.backoff import Backoff
+from serving.supervisor.lineage import Hold
 from serving.supervisor.memory import Memory
-from serving.supervisor.status import Event
+from serving.supervisor.status import Event, KeptVersion
 from serving.supervisor.store import Version
 from serving.supervisor.workers import Crashed
 
 log = logging.getLogger(__name__)
 
-_HISTORY = 20
-_MAX_REASON_CHARACTERS = 2000
+_MAX_REASON_CHARACTERS = 4000
+_ADVICE = {"incompatible": " (if that is meant, run `hotserve promote`)"}
 
 
 class Verdicts:
-    def __init__(self, config: ModelConfig, memory: Memory) -> None:
-        self.wanted: Version | None = None
+    def __init__(
+        self,
+        name: str,
+        track: Track,
+        policy: ReleasePolicy,
+        memory: Memory,
+        slots: Callable[[Version], Slots],
+    ) -> None:
+        self.track = track
+        self.wanted: Version | None = None  # the folder's content
+        self.recalled: Version | None = None  # where a rollback is going
         self.serving: Version | None = None
         self.serving_since: float | None = None
+        self.drift: float | None = None  # of the serving version, from the one before
         self.problem: Event | None = None  # why the folder's content is not what serves
-        self.history: deque[Event] = deque(maxlen=_HISTORY)
+        self.reason: str | None = None  # the same, without what happens meanwhile
         self.cautious: str | None = None  # a version whose load has crashed or hung
-        self._config = config
+        self.promoted = False  # the wanted version may differ in signature and answers
+        self.lineage = memory.lineage(name, str(track.folder))
+        self._name = name
+        self._policy = policy
         self._memory = memory
-        self._rejection: Failed | None = None
+        self._slots = slots
+        self._rejection: str | None = None  # its kind
         self._retry = Backoff()
 
     @property
     def candidate(self) -> Version | None:
+        if self.recalled:
+            return self.recalled
         if self.wanted is None or self.wanted == self.serving or self._rejection or not self._retry.is_due:
             return None
         return self.wanted
 
-    def record(self, level: int, what: str, version: str | None, detail: str) -> Event:
-        event = Event(time.time(), what, version, detail[:_MAX_REASON_CHARACTERS])
-        self.history.append(event)
-        subject = f"version {version}" if version else self._config.folder
-        log.log(level, "model %r: %s %s: %s", self._config.name, subject, what, event.detail)
+    @property
+    def checks(self) -> Checks | None:
+        """A rollback is taken at its word: the version has served before."""
+        return None if self.recalled else Checks(self._policy.max_drift, self.promoted)
+
+    @property
+    def last_good(self) -> str | None:
+        return self._memory.last_good(self._name, str(self.track.folder))
+
+    def record(self, level: int, what: str, version: Version | None, detail: str) -> Event:
+        """Stored before it is told, so that no verdict that has been reported is ever forgotten."""
+        if len(detail) > _MAX_REASON_CHARACTERS:  # a traceback's point is at its end
+            detail = f"{detail[: _MAX_REASON_CHARACTERS // 2]} ... {detail[-_MAX_REASON_CHARACTERS // 2 :]}"
+        detail = detail.encode(errors="backslashreplace").decode()
+        event = Event(time.time(), what, version.digest if version else None, detail)
+        self.lineage.record(event)
+        self._memory.save()
+        subject = f"version {version.digest}" if version else str(self.track.shown)
+        label = f" (label {version.files.label})" if version and version.files.label else ""
+        log.log(level, "model %r%s: %s %s: %s", self._name, label, subject, what, detail)
         return event
 
-    def want(self, version: Version) -> None:
-        if version != self.wanted or self._rejection:
+    # The folder
+
+    def want(self, version: Version, by_operator: bool) -> None:
+        is_new = version != self.wanted
+        if is_new or self._rejection:
             self.cautious = None
-        self.wanted, self.problem, self._rejection = version, None, None
+        self.promoted = by_operator or (self.promoted and not is_new)
+        self.wanted, self._rejection = version, None
+        self.problem = self.reason = None
         self._retry.reset()
-        fault = self._memory.fault(version.digest, self._config.slots)
-        if version == self.serving:
-            self.record(logging.INFO, "is unchanged", version.digest, "it is already serving")
-        elif fault is not None and self.serving is not None:  # with nothing to lose, try it again
-            self._reject(version, Failed("content", fault))
+        if by_operator or (self.lineage.hold and self.lineage.hold.version != version.digest):
+            self.lineage.hold = None
+            self._memory.save()
+        fault = self._memory.fault(version.digest, self._slots(version))
+        if hold := self.lineage.hold:
+            self._refuse(version, hold.kind, hold.reason)
+        elif version == self.serving:
+            self.record(logging.INFO, "is unchanged", version, "it is already serving")
+        elif fault is not None and self.serving and not by_operator:  # with nothing to lose, try it again
+            self._refuse(version, "content", fault)
 
     def folder_unusable(self, reason: str) -> None:
         self.wanted = None
-        self.problem = self.record(logging.ERROR, "is unusable", None, reason + self._meanwhile())
+        self._complain("is unusable", None, reason)
 
-    def load_failed(self, version: Version, failure: Failed, was_cautious: bool) -> None:
-        """Judges a failed load of the wanted version."""
-        if isinstance(failure, Crashed) and not was_cautious:
+    def forget(self) -> None:
+        self.wanted = self.recalled = self.serving = self.serving_since = self.problem = self.reason = None
+
+    # Loads
+
+    def load_failed(
+        self, version: Version, failure: Failed, was_cautious: bool, had_real_requests: bool
+    ) -> None:
+        """Judges a failed load of the candidate."""
+        if version == self.recalled:
+            self.recalled = None
+            if self.lineage.hold and self.lineage.hold.version == self._serving_digest:
+                self.lineage.hold = None
+            self._memory.set_last_good(self._name, str(self.track.folder), self._serving_digest)
+            self._complain("could not be rolled back to", version, failure.reason)
+            return
+        if isinstance(failure, Crashed) and not was_cautious and not version.files.hosted:
             # The cause may be an invented input or a faster engine, rather than the version.
             self.cautious = version.digest
             if failure.kind == "content" or self.serving is None:
                 return
         # Each attempt at a rolling swap takes a device out of service, so only a stamp orders another.
-        if failure.kind == "environment" and self.serving and self._config.swap != "rolling":
-            reason = f"{failure.reason}; trying again in {self._retry.postpone():g} s{self._meanwhile()}"
-            self.problem = self.record(logging.ERROR, "is postponed", version.digest, reason)
-        elif failure.kind == "incompatible":
-            self._reject(
-                version, Failed(failure.kind, f"{failure.reason} (if that is meant, restart the server)")
-            )
-        else:
-            self._reject(version, failure)
+        if failure.kind == "environment" and self.track.swap != "rolling":
+            again = f"; trying again in {self._retry.postpone():g} s"
+            self._complain("is postponed", version, failure.reason, again)
+            return
+        if failure.kind == "content":
+            self._memory.set_fault(version.digest, self._slots(version), failure.reason)
+        elif failure.kind in ("unfit", "incompatible"):
+            self.lineage.hold = Hold(version.digest, failure.kind, failure.reason, not had_real_requests)
+        self._refuse(version, failure.kind, failure.reason)
 
     def reconsider(self) -> None:
         """The first real request has arrived, which may be what a candidate was waiting for."""
-        if self._rejection and self._rejection.kind == "incompatible":
-            self._rejection = None
+        if self._rejection == "unprobed" or (self.lineage.hold and self.lineage.hold.is_provisional):
+            self._rejection = self.lineage.hold = None
 
     def fall_back_to(self, version: Version) -> None:
         self.serving = version
-        if self._rejection and self._rejection.kind == "environment" and self._config.swap != "rolling":
-            self._rejection = None  # with something to serve, it can be tried again later
-            self._retry.postpone()
-        self.record(logging.ERROR, "is the last good one", version.digest, "SERVING IT INSTEAD OF THE FOLDER")
+        self.record(logging.ERROR, "is the last good one", version, "SERVING IT INSTEAD OF THE FOLDER")
 
-    def went_live(self, version: Version, detail: str) -> None:
-        self.serving, self.serving_since = version, time.time()
+    def cannot_fall_back(self, reason: str) -> None:
+        self.serving, self.reason = None, f"{self.reason}; nor can its last good version be served: {reason}"
+
+    def went_live(self, version: Version, drift: float | None) -> None:
+        left_behind = self._serving_digest if version == self.recalled else None
+        self.serving, self.serving_since, self.drift = version, time.time(), drift
+        self.recalled = None if version == self.recalled else self.recalled
         if version == self.wanted:
-            self.problem = None
-        self._memory.set_last_good(self._config.name, self._config.folder, version.digest)
-        self._memory.set_fault(version.digest, self._config.slots, None)
-        self.record(logging.INFO, "is live", version.digest, detail)
+            self.problem = self.reason = self._rejection = None
+        elif self.problem and self.reason and self.wanted and self._rejection:
+            self.problem.detail = self._worded(self.reason, _ADVICE.get(self._rejection, ""))
+        kept = KeptVersion(version.digest, version.files.label, self.serving_since)
+        self.lineage.went_live(kept, left_behind, self._policy.keep_versions)
+        self._memory.set_last_good(self._name, str(self.track.folder), version.digest)
+        self._memory.set_fault(version.digest, self._slots(version), None)
 
-    def _reject(self, version: Version, failure: Failed) -> None:
-        self._rejection = failure
-        # Whether it is compatible depends on the live version's requests, which a restart forgets.
-        if failure.kind == "content":
-            self._memory.set_fault(
-                version.digest, self._config.slots, failure.reason[:_MAX_REASON_CHARACTERS]
-            )
-        # Only now, so that what has been reported is never forgotten.
-        self.problem = self.record(
-            logging.ERROR, "is rejected", version.digest, failure.reason + self._meanwhile()
-        )
+    # Going back, and going on regardless
 
-    def _meanwhile(self) -> str:
-        return f"; version {self.serving.digest} serves on" if self.serving else ""
+    def roll_back(self, to: Version, reason: str) -> None:
+        """Holds the folder's content. Going back to the version that serves only withdraws a candidate."""
+        self.recalled = None if to == self.serving else to
+        held = self.wanted or self.serving
+        if held == to:
+            self._rejection = self.lineage.hold = None
+        elif held and self._rejection in (None, "unprobed", "environment"):
+            self.lineage.hold = Hold(held.digest, "rolled back", reason)
+            self._refuse(held, "rolled back", reason)
+        elif self.lineage.hold:
+            self.lineage.hold.is_provisional = False
+        self._memory.set_last_good(self._name, str(self.track.folder), to.digest)
+        self._memory.save()
+
+    def promote(self) -> Version:
+        """Raises `LookupError`, with a message for the user."""
+        version, kind = self.wanted, self._rejection
+        if version is None or version == self.serving:
+            raise LookupError(self.reason or "the folder's content is already serving")
+        if kind == "rolled back":
+            raise LookupError(f"it was rolled back; to undo that, run `hotserve rollback {version.digest}`")
+        if kind in ("content", "unfit"):
+            raise LookupError(f"only the signature and drift checks can be overridden, and {self.reason}")
+        self.lineage.hold = None
+        self.promoted, self._rejection = True, None
+        self._retry.reset()
+        self.record(logging.INFO, "is promoted", version, "its signature and answers may differ")
+        return version
+
+    def _refuse(self, version: Version, kind: str, reason: str) -> None:
+        self._rejection = kind
+        what = "is rolled back" if kind == "rolled back" else "is rejected"
+        self._complain(what, version, reason, _ADVICE.get(kind, ""))
+
+    def _complain(self, what: str, version: Version | None, reason: str, sequel: str = "") -> None:
+        self.reason = reason
+        self.problem = self.record(logging.ERROR, what, version, self._worded(reason, sequel))
+
+    def _worded(self, reason: str, sequel: str) -> str:
+        standing = self.recalled or self.serving
+        return reason + sequel + (f"; version {standing.digest} serves on" if standing else "")
+
+    @property
+    def _serving_digest(self) -> str | None:
+        return self.serving.digest if self.serving else None

@@ -1,4 +1,4 @@
-"""The supervisor's side of a worker process, and the standbys."""
+"""The supervisor's side of a worker process."""
 
 import asyncio
 import contextlib
@@ -6,19 +6,25 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import Coroutine, Sequence
 
 from serving.channel.arena import create_shared_memory
-from serving.channel.control import Failed, FromWorker, Load, Prepare, Remarks, Retire, Vetted
+from serving.channel.control import (
+    Collect,
+    Failed,
+    FromWorker,
+    Load,
+    Prepare,
+    Remarks,
+    Report,
+    Retire,
+    Vetted,
+)
 from serving.channel.frames import Channel
 from serving.channel.pulse import PULSE_BYTES, Pulse
-from serving.core.options import EngineName, EngineOptions
-from serving.supervisor.backoff import Backoff
 from serving.supervisor.children import Forker, Process, describe_exit
 
-Engines = tuple[EngineName, ...]  # the reference engine first
-
 _PULSE_CHECK_SECONDS = 0.25
+_REPORT_SECONDS = 1.0
 
 
 class Crashed(Failed):
@@ -30,12 +36,15 @@ class WorkerProcess:
 
     def __init__(self, forker: Forker, prepare: Prepare) -> None:
         self.forker = forker
+        self.prepare = prepare
         self.address = f"hotserve-worker/{secrets.token_hex(16)}"
         self.remarks: list[str] = []
         self.process: Process | None = None
         self._verdict: asyncio.Future[Vetted | Failed] = asyncio.get_running_loop().create_future()
         self._channel: Channel[FromWorker] = Channel(FromWorker, self._hear)
         self._killed = False
+        self._report = b""
+        self._reported = asyncio.Event()
         self._forked = asyncio.Event()
         self._life = asyncio.create_task(self._live(prepare))
 
@@ -72,6 +81,9 @@ class WorkerProcess:
     def _hear(self, message: FromWorker) -> None:
         if isinstance(message, Remarks):
             self.remarks = message.remarks
+        elif isinstance(message, Report):
+            self._report = message.report
+            self._reported.set()
         elif not self._verdict.done():
             self._verdict.set_result(message)
             self._forked.set()
@@ -97,6 +109,14 @@ class WorkerProcess:
                 return f"was killed after hanging for {run_timeout:g} s (--run_timeout)"
         return self._life.result()
 
+    async def report(self) -> bytes:
+        """The last one, if the worker is too busy to give another."""
+        self._reported.clear()
+        self._channel.send(Collect())
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._reported.wait(), _REPORT_SECONDS)
+        return self._report
+
     async def retire(self, deadline: float) -> None:
         self._channel.send(Retire())
         await asyncio.wait([self._life], timeout=deadline)
@@ -110,56 +130,3 @@ class WorkerProcess:
     async def end(self) -> None:
         self.kill()
         await asyncio.shield(self._life)
-
-
-class Standbys:
-    """A worker for each slot that has its engines imported and its device open, but no model yet."""
-
-    def __init__(
-        self, slots: Sequence[EngineOptions], shared_memory_fd: int, busy_poll_seconds: float
-    ) -> None:
-        self._busy_poll_seconds = busy_poll_seconds
-        self._slots = slots
-        self._shared_memory_fd = shared_memory_fd
-        # Frameworks can clash in one process, so each set of engines has a forker of its own.
-        self._forkers: dict[Engines, Forker] = {}
-        self._waiting: dict[int, WorkerProcess] = {}
-        self._after_a_death = Backoff()
-        self._closing: set[asyncio.Task[None]] = set()
-
-    def take(self, slot: int, engines: Engines) -> WorkerProcess:
-        if engines not in self._forkers:
-            self._forkers[engines] = Forker(engines, self._shared_memory_fd)
-        forker = self._forkers[engines]
-        if standby := self._waiting.pop(slot, None):
-            if standby.is_usable and standby.forker is forker:
-                self._after_a_death.reset()
-                return standby
-            self._in_background(standby.end())
-        return WorkerProcess(forker, Prepare(engines[0], self._slots[slot], self._busy_poll_seconds))
-
-    def refill(self, engines: Engines) -> None:
-        """Call it only while nothing loads, since it ends the forkers of other engines."""
-        for unused in self._forkers.keys() - {engines}:
-            self._in_background(self._forkers.pop(unused).close())
-        for slot in range(len(self._slots)):
-            standby = self._waiting.get(slot)
-            if standby is None:
-                self._waiting[slot] = self.take(slot, engines)
-            elif not standby.is_usable and self._after_a_death.is_due:
-                self._after_a_death.postpone()
-                self._waiting[slot] = self.take(slot, engines)
-
-    @property
-    def pids(self) -> list[int]:
-        waiting = self._waiting.values()
-        return [worker.process.pid for worker in waiting if worker.process and worker.is_usable]
-
-    def _in_background(self, ending: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(ending)
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
-
-    async def close(self) -> None:
-        forkers = [forker.close() for forker in self._forkers.values()]
-        await asyncio.gather(*forkers, *(worker.end() for worker in self._waiting.values()), *self._closing)

@@ -31,11 +31,11 @@ def tolerance(precision: Precision, on_gpu: bool) -> float:
     return _LOWERED_TOLERANCES.get(precision, _GPU_TOLERANCE if on_gpu else _CPU_TOLERANCE)
 
 
-def _is_exact(array: Array) -> bool:
+def is_exact(array: Array) -> bool:
     return array.dtype.kind in "iubO"
 
 
-def _numbers(array: Array) -> Array:
+def numbers(array: Array) -> Array:
     return (
         array
         if array.dtype.kind == "c" or array.dtype in (np.float32, np.float64)
@@ -43,18 +43,18 @@ def _numbers(array: Array) -> Array:
     )
 
 
-def _magnitude(array: Array) -> float:
-    sizes = np.abs(_numbers(array))
+def magnitude(array: Array) -> float:
+    sizes = np.abs(numbers(array))
     return float(sizes.max(initial=0.0, where=np.isfinite(sizes)))
 
 
-def _difference(actual: Array, expected: Array) -> float:
+def difference(actual: Array, expected: Array) -> float:
     """The largest difference. Infinite where they differ in kind, rather than by rounding."""
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return math.inf
-    if _is_exact(expected):
+    if is_exact(expected):
         return 0.0 if np.array_equal(actual, expected) else math.inf
-    actual, expected = _numbers(actual), _numbers(expected)
+    actual, expected = numbers(actual), numbers(expected)
     finite = np.isfinite(expected)
     if not finite.all():
         if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
@@ -66,7 +66,7 @@ def _difference(actual: Array, expected: Array) -> float:
 
 def overflows(actual: Tensors, probe: Probe) -> bool:
     def is_finite(array: Array) -> bool:
-        return _is_exact(array) or bool(np.isfinite(_numbers(array)).all())
+        return is_exact(array) or bool(np.isfinite(numbers(array)).all())
 
     return any(
         is_finite(tensor.array) > is_finite(actual[name].array) for name, tensor in probe.expected.items()
@@ -78,9 +78,9 @@ class Evidence:
         self.lifelike = lifelike
         self.probes = probes = [*lifelike, *very_different]
         self._ranges = {
-            name: max(_magnitude(probe.expected[name].array) for probe in probes)
+            name: max(magnitude(probe.expected[name].array) for probe in probes)
             for name, tensor in probes[0].expected.items()
-            if not _is_exact(tensor.array)
+            if not is_exact(tensor.array)
         }
 
     def unproven_output(self) -> str | None:
@@ -90,7 +90,7 @@ class Evidence:
             floor = _MIN_MOVEMENT * max(1.0, self._ranges.get(name, 0.0))
             # Shapes that follow the input's say nothing, so compare only answers of one shape.
             if not any(
-                first.shape == second.shape and _difference(first, second) > floor
+                first.shape == second.shape and difference(first, second) > floor
                 for index, first in enumerate(arrays)
                 for second in arrays[:index]
             ):
@@ -107,9 +107,9 @@ class Evidence:
         for name, expected in probe.expected.items():
             if name not in actual or actual[name].lod != expected.lod:
                 return math.inf
-            if difference := _difference(actual[name].array, expected.array):
-                if math.isinf(difference):
+            if gap := difference(actual[name].array, expected.array):
+                if math.isinf(gap):
                     return math.inf
-                scale = max(_magnitude(expected.array), _MIN_RANGE_SHARE * self._ranges[name])
-                worst = max(worst, difference / scale if scale else math.inf)
+                scale = max(magnitude(expected.array), _MIN_RANGE_SHARE * self._ranges[name])
+                worst = max(worst, gap / scale if scale else math.inf)
         return worst

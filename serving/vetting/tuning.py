@@ -69,9 +69,10 @@ class Tuner:
             self._allow_batches(self._reference)
         best = None
         steps = optional_steps(base, self._options)
-        if suggested and suggested.setup.steps and replace(suggested.setup, steps=()) == base:
+        last = suggested.setup if suggested else None
+        if last and last.steps and replace(last, steps=()) == base:
             # Searching the steps takes many loads, and a new version rarely changes the outcome.
-            best = self._attempt(suggested.setup, math.inf)
+            best = self._attempt(last, math.inf)
         if best is None:
             best = self._required(base)
             for engine in engines:

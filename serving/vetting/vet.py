@@ -4,13 +4,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from serving.channel.control import Load, Plan
+from serving.channel.control import Load, Plan, Vetted
 from serving.core.options import EngineName, EngineOptions, Setup
-from serving.core.signature import Signature
 from serving.core.spec import ModelSpec
+from serving.core.tensor import Tensors
+from serving.dialects.table import runtime_of
 from serving.engines.base import Runner, TensorEngine
 from serving.engines.catalog import engines_for, open_engine
-from serving.vetting.runs import Runs, run_probes
+from serving.vetting.evidence import Probe, tolerance
+from serving.vetting.runs import Runs, TensorModel, run_probes
 from serving.vetting.trial import Trial
 from serving.vetting.tuning import Tuner, gather_evidence
 
@@ -18,12 +20,11 @@ _MAX_PREPARED_SHAPES = 3
 
 
 class Approved(NamedTuple):
-    plan: Plan
-    signature: Signature
+    vetted: Vetted
+    model: TensorModel
     engine: TensorEngine
     runners: list[Runner]  # one a lane, warm
     reference: Runner | None  # if another engine serves: it runs the requests which that engine refuses
-    synthetic: list[bytes]
 
 
 class _Loader:
@@ -55,27 +56,42 @@ def vet(order: Load, options: EngineOptions) -> Approved:
     base = Setup(options.engine or reference_engine, options.precision)
     load = _Loader(order, options)
     suggested = None if order.cautious else order.suggested
-    if suggested and suggested.setup.engine in faster_engines:
+    if suggested and suggested.setup and suggested.setup.engine in faster_engines:
         load.begin(suggested.setup)
     reference = Trial(Setup(reference_engine), load(Setup(reference_engine)), options)
-    runs = run_probes(reference.runner, reference.engine.spec, order)
+    model = TensorModel(reference.runner.run, reference.engine.spec, order.files)
+    runs = run_probes(model, order, tolerance("fp32", options.gpu is not None))
+    model.probes = []
+    for request in runtime_of(order.files.dialect).warmups(
+        Path(order.folder), order.files, model.declaration
+    ):
+        model.must_answer(request, f"its warm-up {request.name!r}")
 
-    if suggested and order.trust_suggested:
-        plan = suggested
-        chosen = reference if plan.setup == reference.setup else Trial(plan.setup, load(plan.setup), options)
+    if suggested and suggested.setup and order.trust_suggested:
+        plan, setup = suggested, suggested.setup
+        chosen = reference if setup == reference.setup else Trial(setup, load(setup), options)
     else:
         candidates = _candidates(faster_engines, reference.engine.spec, options)
         chosen, plan = _choose(order, options, runs, reference, base, candidates, load)
 
     runners = [chosen.runner, *(chosen.engine.new_runner() for _ in range(plan.lanes - 1))]
-    by_shape = {tuple(t.array.shape for t in probe.inputs.values()): probe.inputs for probe in runs.probes}
+    usual = _one_of_each_shape(runs.probes)[: 0 if order.cautious else _MAX_PREPARED_SHAPES]
+    warmups, model.probes = _one_of_each_shape(model.probes), []
     for runner in runners:
-        for inputs in list(by_shape.values())[: 0 if order.cautious else _MAX_PREPARED_SHAPES]:
+        is_warm = runner is chosen.runner and plan.settled and not order.trust_suggested  # by tuning
+        for inputs in (*usual, *warmups):
             runner.prepare(inputs, plan.max_rows)
-            if runner is not chosen.runner or not plan.settled or order.trust_suggested:
-                runner.run(inputs)  # tuning has warmed only the chosen one
-    fallback = reference.runner if plan.setup.engine != reference_engine else None
-    return Approved(plan, runs.signature, chosen.engine, runners, fallback, runs.synthetic)
+        for inputs in warmups if is_warm else (*usual, *warmups):
+            runner.run(inputs)
+    fallback = reference.runner if chosen.setup.engine != reference_engine else None
+    vetted = Vetted(model.declaration, plan, runs.replayed.answers, runs.synthetic, runs.replayed.drift)
+    return Approved(vetted, model, chosen.engine, runners, fallback)
+
+
+def _one_of_each_shape(probes: list[Probe]) -> list[Tensors]:
+    return list(
+        {tuple(t.array.shape for t in probe.inputs.values()): probe.inputs for probe in probes}.values()
+    )
 
 
 def _candidates(engines: list[EngineName], spec: ModelSpec, options: EngineOptions) -> list[EngineName]:

@@ -1,30 +1,26 @@
 """The forker: imports the engines once, and then forks a worker whenever the supervisor asks.
 
 Importing Paddle or torch takes seconds of CPU that the live version needs, and forked workers share the
-memory. Arguments: the supervisor's pid, the control socket, the shared memory, and the engines' names.
+memory. Arguments: the supervisor's pid, the control socket, the shared memory, and the modules to import.
 """
 
 import contextlib
 import gc
+import importlib
 import os
 import socket
 import sys
 import traceback
-from typing import cast
 
 from serving.channel.process import become_child
-from serving.core.errors import EnvironmentFault
-from serving.core.options import EngineName
-from serving.engines.catalog import open_engine
 from serving.worker.worker import run_worker
 
 
-def main(supervisor_pid: int, control: socket.socket, shared_memory_fd: int, engines: list[str]) -> None:
+def main(supervisor_pid: int, control: socket.socket, shared_memory_fd: int, modules: list[str]) -> None:
     become_child("forker", supervisor_pid)
-    for engine in engines:
-        # A worker that needs a missing engine says so itself.
-        with contextlib.suppress(EnvironmentFault):
-            open_engine(cast(EngineName, engine))
+    for module in modules:
+        with contextlib.suppress(ImportError, OSError):  # a worker that needs it says so itself
+            importlib.import_module(module)
     gc.freeze()  # collections in a worker would otherwise write to, and so copy, the shared pages
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
         reader, writer = os.pipe()

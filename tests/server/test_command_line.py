@@ -8,7 +8,7 @@ import psutil
 import pytest
 import requests
 
-from serving.dialects.paddle.settings import build_parser, server_config
+from serving.dialects.paddle.settings import build_parser, read_settings, server_config
 from tests.server.helpers import ZEROS, price, settle
 from tests.support.clients import Refused, predict
 from tests.support.models import paddle_model
@@ -36,9 +36,13 @@ def configure(flags: str):
 def test_paddle_servings_flags_reach_the_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = configure(f"start --model ocr/ {ACCEPTED}")
-    (model,) = config.models
+    model = read_settings(config)
     assert (model.name, model.folder) == ("ocr", str(tmp_path / "ocr"))
-    assert (config.host, config.port, config.state_folder) == ("0.0.0.0", 9000, str(tmp_path / "work_9000"))
+    assert (config.listeners[0].host, config.port, config.state_folder) == (
+        "0.0.0.0",
+        9000,
+        str(tmp_path / "work_9000"),
+    )
     assert (config.metrics_port, config.cache_bytes, config.limits.max_body_bytes) == (19000, 4096, 64 << 20)
     assert [slot.gpu for slot in model.slots] == [0, 1, 0]
     slot = model.slots[0]
@@ -51,7 +55,8 @@ def test_paddle_servings_flags_reach_the_config(tmp_path, monkeypatch):
 def test_unique_prefixes_of_paddle_servings_flags_still_work():
     config = configure("--mod m --po 9000 --thr 1 --gpu_i -1 --max_b 100000000 --request_c 5 --run 1")
     assert (config.port, config.limits.max_body_bytes, config.cache_bytes) == (9000, 100000000, 5)
-    assert (config.models[0].slots[0].gpu, config.models[0].slots[0].lanes) == (None, 1)
+    (slot,) = read_settings(config).slots
+    assert (slot.gpu, slot.lanes) == (None, 1)
 
 
 @pytest.mark.parametrize("flag", REFUSED.split())

@@ -22,6 +22,7 @@ from tests.server.helpers import (
 from tests.support.clients import Client, predict
 from tests.support.models import paddle_model, write_linear
 from tests.support.onnx_models import write_onnx, write_onnx_linear
+from tests.support.program import run
 from tests.support.remote import FileServer, publish, stall
 from tests.support.server import wait_until
 
@@ -106,7 +107,7 @@ def test_fifty_swaps_through_the_monitor_lose_and_mix_nothing(serve, deployment)
     assert late["memory"] < 1.05 * early["memory"]
     # A poll or a clean-up may be under way at either moment. A leak would be 40 or more.
     assert all(late[name] <= early[name] + 10 for name in ("descriptors", "threads", "files"))
-    wait_until(lambda: len(list(server.state.glob("models/*/versions/*"))) == 1)
+    wait_until(lambda: len(list(server.state.glob("models/*/versions/*"))) == 3)
 
 
 def test_a_killed_monitor_leaves_the_server_serving_and_resumes(serve, deployment):
@@ -167,7 +168,7 @@ def test_a_stamp_on_the_same_content_reloads_nothing(serve, tmp_path):
 
 def test_a_request_in_flight_is_finished_by_the_old_version(serve, tmp_path):
     folder = write_onnx_linear(tmp_path / "model", 1)
-    server = serve(folder)
+    server = serve(folder, "--probation", "0")
     with Client(server.port) as slow:
         with paused(server.workers()[0]["pid"]):
             send_unanswered(slow, ZEROS)
@@ -189,7 +190,7 @@ def test_a_swap_may_change_the_framework(serve, tmp_path):
     assert (load.failures, load.biases) == ([], {server.first_version: {1}, new: {2}})
 
 
-def test_a_version_that_breaks_the_clients_is_rejected_until_a_restart(serve, tmp_path):
+def test_a_version_that_breaks_the_clients_is_rejected_until_it_is_promoted(serve, tmp_path):
     folder = write_onnx_linear(tmp_path / "model", 1)
     server = serve(folder)
     renamed = "(float[N,13] features) => (float[N,13] price) { price = Neg(features) }"
@@ -204,6 +205,8 @@ def test_a_version_that_breaks_the_clients_is_rejected_until_a_restart(serve, tm
 
     server.kill()
     server = serve(folder, port=server.port)
+    assert price(server.port) == 1
+    assert run("serving.cli", "promote", "--port", server.port).returncode == 0
     np.testing.assert_array_equal(predict(server.port, ZEROS)["cost"], ZEROS["x"])
 
 

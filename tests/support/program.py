@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
-PATIENCE = 90
+PATIENCE = int(os.environ.get("HOTSERVE_TEST_PATIENCE", 90))
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -35,15 +35,14 @@ def wait_until(condition: Callable[[], object]):
     return value
 
 
-class Server(Program):
+class AnyServer(Program):
     """`home` holds the server's state, and is its working folder unless `cwd` is given."""
 
-    def __init__(self, model, home: Path, *flags, cwd: Path | None = None, port: int | None = None, env=None):
-        self.port = port or free_port()
-        self.state = home / "state/hotserve" / str(self.port)
-        flags = ["--model", model, "--host", "127.0.0.1", "--port", self.port, *flags]
+    def __init__(self, module: str, flags, home: Path, port: int, cwd: Path | None = None, env=None):
+        self.port = port
+        self.state = home / "state/hotserve" / str(port)
         env = {"XDG_STATE_HOME": str(home / "state"), **(env or {})}
-        super().__init__("serving.serve", flags, cwd or home, env=env)
+        super().__init__(module, flags, cwd or home, env=env)
 
     def __enter__(self):
         return self
@@ -66,11 +65,11 @@ class Server(Program):
         return [worker for worker in self.model()["workers"] if worker["state"] == state]
 
     def wait_until_at_rest(self) -> dict:
-        """Every worker is live, and has its standby."""
+        """Every worker is live and has its standby, or is in reserve."""
 
         def at_rest():
             model = self.model()
-            states = [worker["state"] for worker in model["workers"]]
+            states = [worker["state"] for worker in model["workers"] if worker["state"] != "reserve"]
             return set(states) == {"live"} and len(model["standby_pids"]) == len(states) and model
 
         return wait_until(at_rest)
@@ -78,3 +77,12 @@ class Server(Program):
     def processes(self) -> list[psutil.Process]:
         supervisor = psutil.Process(self.process.pid)
         return [supervisor, *supervisor.children(recursive=True)]
+
+
+class Server(AnyServer):
+    """In Paddle Serving's dialect."""
+
+    def __init__(self, model, home: Path, *flags, port: int | None = None, **options):
+        port = port or free_port()
+        flags = ["--model", model, "--host", "127.0.0.1", "--port", port, *flags]
+        super().__init__("serving.serve", flags, home, port, **options)

@@ -1,9 +1,14 @@
 import random
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 
 from serving.supervisor.reconcile import Promote, Retire, Situation, Start, State, WorkerView, next_step
+
+
+def each(slots):
+    return defaultdict(lambda: slots)
 
 
 @pytest.mark.parametrize("rolling", [False, True])
@@ -15,7 +20,7 @@ def test_any_run_of_releases_and_deaths_ends_on_the_last_release(seed, slots, ro
     serving, wanted = None, "v0"
     for turn in range(400):
         candidate = None if wanted == serving else wanted
-        step = next_step(Situation(slots, list(workers.values()), serving, candidate, rolling))
+        step = next_step(Situation(each(slots), list(workers.values()), serving, candidate, rolling))
         live_before = {worker.slot for worker in workers.values() if worker.state is State.LIVE}
         match step:
             case Start(slot, version):
@@ -52,10 +57,16 @@ def test_any_run_of_releases_and_deaths_ends_on_the_last_release(seed, slots, ro
 
 def test_repair_comes_before_a_candidate_and_tuning_after():
     live = WorkerView(0, 0, "old", State.LIVE)
-    assert next_step(Situation(2, [live], "old", "new")) == Start(1, "old")
-    assert next_step(Situation(1, [live], "old", "new", due_for_tuning=frozenset({0}))) == Start(0, "new")
-    assert next_step(Situation(1, [live], "old", None, due_for_tuning=frozenset({0}))) == Start(0, "old")
+    assert next_step(Situation(each(2), [live], "old", "new")) == Start(1, "old")
+    assert next_step(Situation(each(1), [live], "old", "new", due_for_tuning=frozenset({0}))) == Start(
+        0, "new"
+    )
+    assert next_step(Situation(each(1), [live], "old", None, due_for_tuning=frozenset({0}))) == Start(
+        0, "old"
+    )
     tuning = WorkerView(1, 0, "old", State.LOADING)
-    assert next_step(Situation(1, [live, tuning], "old", "new")) == Retire(1)
-    assert next_step(Situation(1, [live], "old", None, True, due_for_tuning=frozenset({0}))) == Retire(0)
-    assert next_step(Situation(2, [live], "old", None, may_repair=False)) is None
+    assert next_step(Situation(each(1), [live, tuning], "old", "new")) == Retire(1)
+    assert next_step(Situation(each(1), [live], "old", None, True, due_for_tuning=frozenset({0}))) == Retire(
+        0
+    )
+    assert next_step(Situation(each(2), [live], "old", None, may_repair=False)) is None

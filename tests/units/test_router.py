@@ -13,16 +13,18 @@ from serving.channel.data import Cancel, End, Reply, Started, ToWorker
 from serving.channel.frames import Channel, FrameReader, encode_frame
 from serving.channel.sockets import listen_at
 from serving.core.config import Limits
+from serving.core.declaration import Declaration, Served
 from serving.core.errors import Cancelled, InternalError, NotFound
-from serving.core.request import Request
+from serving.core.request import Request, SequenceStep
 from serving.core.spec import ModelSpec, TensorSpec
 from serving.core.tensor import NamedTensor, Tensor
 from serving.router.router import Router
 
 
 class Worker:
-    def __init__(self, version: str, inputs=()) -> None:
-        self.target = lambda weight=1: Target(version, weight, ModelSpec(inputs, ()), (address,))
+    def __init__(self, version: str, inputs=(), **traits) -> None:
+        served = Served(version, "", Declaration("paddle", ModelSpec(inputs, ()), **traits))
+        self.target = lambda weight=1, **trial: Target(served, weight, (address,), **trial)
         address = f"hotserve-test/{secrets.token_hex(8)}"
         self.listener = listen_at(address)
         self.inbox = asyncio.Queue()
@@ -33,9 +35,9 @@ class Outcome(asyncio.Queue):
     reply = end = asyncio.Queue.put_nowait
 
 
-async def route(table, *workers, arena=None):
+async def route(table, *workers, arena=None, on_doubt=None):
     arena = arena or Arena(memoryview(bytearray(1)), 0)
-    router = Router(arena, Limits(), None, lambda *_: None, lambda: None)
+    router = Router(arena, Limits(), None, lambda *_: None, on_doubt, lambda: None)
     await router.set_routes(table)
     for worker in workers:
         await worker.channel.attach(worker.listener.accept()[0])
@@ -62,21 +64,22 @@ async def test_an_opaque_request_streams_replies_and_holds_its_version_until_it_
         old.channel.send(Reply(run.id, [], word, 0, 0, last=False))
         response = await outcome.get()
         assert (response.version, response.payload) == ("old", word)
-    old.channel.send(End(run.id, None, ""))
+    old.channel.send(End(run.id, None))
     assert await outcome.get() is None
     await old.channel.closed
 
 
 @asynchronous
 async def test_only_stateless_requests_run_again_and_only_once():
-    first, second = Worker("v"), Worker("v")
-    router = await route({"m": {"": [first.target()]}}, first)
-    requests = [Request("m"), Request("m", sequence="s"), Request("m", payload=b"")]
+    first, second, code = Worker("v"), Worker("v"), Worker("c", rerun="vetting")
+    router = await route({"m": {"": [first.target()]}, "code": {"": [code.target()]}}, first, code)
+    requests = [Request("m"), Request("m", sequence=SequenceStep("s")), Request("code", payload=b"")]
     outcomes = [Outcome() for _ in requests]
-    for request, outcome in zip(requests, outcomes, strict=True):
+    for request, outcome, worker in zip(requests, outcomes, (first, first, code), strict=True):
         router.submit(request, outcome)
-        assert (await first.inbox.get()).alone is False
+        assert (await worker.inbox.get()).alone is False
     first.channel.close()
+    code.channel.close()
     assert [type(await outcome.get()) for outcome in outcomes[1:]] == [InternalError] * 2
     await router.set_routes({"m": {"": [second.target()]}})
     await second.channel.attach(second.listener.accept()[0])
@@ -93,8 +96,8 @@ async def test_labels_route_to_weighted_versions():
     table = {"m": {"": [stable.target(9), canary.target(1)], "2": [canary.target()]}}
     router = await route(table, stable, canary)
     calls = [router.submit(Request("m"), Outcome()) for _ in range(1000)]
-    assert 40 < Counter(call.link.version for call in calls)["canary"] < 180
-    assert router.submit(Request("m", label="2"), Outcome()).link.version == "canary"
+    assert 40 < Counter(call.link.served.version for call in calls)["canary"] < 180
+    assert router.submit(Request("m", label="2"), Outcome()).link.served.version == "canary"
     router.submit(Request("m", label="3"), outcome := Outcome())
     assert isinstance(await outcome.get(), NotFound)
 
@@ -110,7 +113,7 @@ async def test_a_cancelled_request_keeps_its_shared_memory_until_the_worker_lets
     run = await worker.inbox.get()
     assert run.inputs[0].data == 0 and await worker.inbox.get() == Cancel(run.id)
     assert arena.allocate(REGION_BYTES) is None
-    worker.channel.send(End(run.id, None, ""))
+    worker.channel.send(End(run.id, None))
     await router.set_routes({})
     await worker.channel.closed
     assert arena.allocate(REGION_BYTES) is not None

@@ -1,10 +1,10 @@
-from serving.channel.control import Sample
+from serving.channel.control import Recording, Sample
 from serving.supervisor.samples import Samples
 
 
 def add(samples, kind, packed, taken_at=0.0):
-    samples.add(Sample("model", "version", kind, packed, taken_at))
-    return [sample.packed for sample in samples.real]
+    samples.add(Sample("model", "version", kind, Recording(packed, b""), taken_at))
+    return [sample.recording.request for sample in samples.real]
 
 
 def test_a_common_kind_does_not_push_a_rare_one_out_but_age_does():

@@ -9,7 +9,7 @@ from serving.channel.control import Plan
 from serving.core.errors import EnvironmentFault
 from serving.core.options import Setup
 from serving.dialects.paddle import layout
-from serving.supervisor.gateways import StartupError
+from serving.core.errors import StartupError
 from serving.supervisor.memory import Memory
 from serving.supervisor.store import VersionStore
 from tests.support.models import write_linear

@@ -1,11 +1,13 @@
 """The flags of Paddle Serving's `serve`, and ours beside them."""
 
 import argparse
-from collections.abc import Callable
 from typing import Any, get_args
 
-from serving.core.config import Limits, SwapMode
+from serving.core.arguments import Refuse, between
+from serving.core.config import Limits
+from serving.core.fleet import SwapMode
 from serving.core.options import EngineName, Precision
+from serving.core.policy import add_policy_flags
 
 # Accepted, with nothing left to do. The value is how many arguments each takes.
 IDLE_FLAGS: dict[str, int] = {
@@ -20,6 +22,7 @@ IDLE_FLAGS: dict[str, int] = {
 _OWN_FLAGS = (
     *("--name", "--host", "--grpc_port", "--gateways", "--busy_poll_ms", "--engine", "--swap"),
     *("--max_queue", "--request_timeout", "--run_timeout", "--load_timeout"),
+    *("--max_drift", "--probation", "--canary", "--keep_versions"),
 )
 
 _VENDOR = "hotserve runs on CPUs and NVIDIA GPUs only"
@@ -35,11 +38,6 @@ REFUSED_FLAGS = {
 }
 
 
-class _Refuse(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        parser.error(f"{self.option_strings[0]} is not supported: {self.const}")
-
-
 class _Parser(argparse.ArgumentParser):
     """A prefix that was unique among Paddle Serving's flags keeps its meaning beside ours."""
 
@@ -48,26 +46,16 @@ class _Parser(argparse.ArgumentParser):
         return [match for match in matches if match[1] not in _OWN_FLAGS] or matches
 
 
-def _between(kind: Callable[[str], float], low: float, high: float = 2**63) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not low <= (value := kind(text)) <= high:
-            bounds = f"at least {low}" if high == 2**63 else f"from {low} to {high}"
-            raise argparse.ArgumentTypeError(f"{text} is not {bounds}")
-        return value
-
-    return number
-
-
 def build_parser(program: str) -> argparse.ArgumentParser:
     parser = _Parser(
         program,
         description="Serves a model over gRPC and HTTP, and swaps it when fluid_time_file is touched.",
     )
     port, count, size, seconds = (
-        _between(int, 1, 65535),
-        _between(int, 1),
-        _between(int, 0),
-        _between(float, 0.1),
+        between(int, 1, 65535),
+        between(int, 1),
+        between(int, 0),
+        between(float, 0.1),
     )
     limits = Limits()
 
@@ -84,17 +72,17 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     flag("--port", "for gRPC and HTTP alike (default: 9393)", type=port)
     flag("--grpc_port", "a second port, on which gRPC skips the relay", type=port)
     flag("--workdir", "keep the server's state in WORKDIR_<port>")
-    flag("--gateways", "processes that speak to clients (default: by the cores)", type=_between(int, 1, 64))
+    flag("--gateways", "processes that speak to clients (default: by the cores)", type=between(int, 1, 64))
     flag(
         "--busy_poll_ms",
         "stay awake this long after a request (default: 2 with a GPU and 8 cores)",
-        type=_between(float, 0, 100),
+        type=between(float, 0, 100),
     )
 
     group = parser.add_argument_group("running the model")
     flag("--gpu_ids", "a worker for each id, as in 0,1; -1 is the CPU", nargs="+", metavar="IDS")
-    flag("--thread", "the most requests that run at once on the CPU", type=_between(int, 1, 1024), default=4)
-    flag("--runtime_thread_num", "if above 0, exactly this many", type=_between(int, 0, 1024), nargs="+")
+    flag("--thread", "the most requests that run at once on the CPU", type=between(int, 1, 1024), default=4)
+    flag("--runtime_thread_num", "if above 0, exactly this many", type=between(int, 0, 1024), nargs="+")
     flag("--cpu_math_thread_num", "threads within one run", type=count, default=1)
     flag(
         "--batch_infer_size",
@@ -126,6 +114,8 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     flag("--mem_optim_off", "turn Paddle's memory reuse off", action="store_true")
     flag("--request_cache_size", "bytes of answers kept for repeated requests", type=size, default=0)
 
+    add_policy_flags(parser, "_")
+
     group = parser.add_argument_group("Paddle on a GPU")
     flag("--gpu_multi_stream", "a CUDA stream for each lane", action="store_true")
     flag("--gpu_memory_mb", "the first size of the memory pool", type=size, default=50)
@@ -152,5 +142,5 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     for name, arguments in IDLE_FLAGS.items():
         parser.add_argument(name, action="store" if arguments else "store_true", help=argparse.SUPPRESS)
     for name, reason in REFUSED_FLAGS.items():
-        parser.add_argument(name, action=_Refuse, nargs="*", const=reason, help=argparse.SUPPRESS)
+        parser.add_argument(name, action=Refuse, nargs="*", const=reason, help=argparse.SUPPRESS)
     return parser

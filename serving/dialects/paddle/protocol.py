@@ -4,11 +4,12 @@ import asyncio
 
 import grpc
 
-from serving.core.dialect import VERSION_HEADER, Bytes, Endpoints, HttpExchange
+from serving.core.dialect import VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
 from serving.core.request import Predictor
 from serving.dialects.paddle.baidu_std import BaiduStd
 from serving.dialects.paddle.inference import JSON, METHODS, PROTOBUF, SERVICE, STATUSES, Inference
+from serving.dialects.paddle.settings import read_settings
 
 _PROTOBUF_TYPES = (b"application/proto", b"application/x-protobuf")
 _ERROR_HEAD = (
@@ -82,8 +83,9 @@ class _Service:
         return reply
 
 
-def endpoints(predictor: Predictor, default_model: str) -> Endpoints:
-    service = _Service(predictor, default_model)
+def endpoints(backend: Backend, role: str) -> Endpoints:
+    model = read_settings(backend.config).name
+    service = _Service(backend, model)
     paths = [f"/{name}/{method}".encode() for name in (SERVICE.name, SERVICE.full_name) for method in METHODS]
     return Endpoints(
         http=dict.fromkeys(paths, service),
@@ -92,5 +94,5 @@ def endpoints(predictor: Predictor, default_model: str) -> Endpoints:
                 METHODS, grpc.unary_unary_rpc_method_handler(service.handle_grpc)
             )
         },
-        framings=[BaiduStd(predictor, default_model)],
+        framings=[BaiduStd(backend, model)],
     )

@@ -3,8 +3,12 @@
 import argparse
 import re
 
-from serving.core.config import Limits, MetricNames, ModelConfig, ServerConfig
+import msgspec
+
+from serving.core.config import Limits, Listener, MetricNames, ServerConfig
+from serving.core.fleet import Slots, SwapMode
 from serving.core.options import EngineOptions
+from serving.core.policy import read_policy
 from serving.dialects.paddle.flags import build_parser as build_parser
 from serving.machine import (
     absolute,
@@ -18,6 +22,7 @@ from serving.machine import (
 DEFAULT_PORT = 9393
 STAMP_NAME = "fluid_time_file"
 
+_SPOKEN = ("paddle",)
 _MIN_BODY_BYTES = 64 << 20
 _GPU_LANES = 2  # one copies while the other computes
 _STANDARD_OPS = ("generalreaderop", "generalinferop", "generalresponseop")
@@ -31,6 +36,17 @@ _METRIC_NAMES = MetricNames(
     },
     labels={"model": "general", "version": "0"},
 )
+
+
+class Settings(msgspec.Struct, frozen=True):
+    name: str
+    folder: str
+    slots: Slots
+    swap: SwapMode
+
+
+def read_settings(config: ServerConfig) -> Settings:
+    return msgspec.msgpack.decode(config.settings, type=Settings)
 
 
 def server_config(flags: argparse.Namespace) -> ServerConfig:
@@ -52,24 +68,28 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     on_gpu = None not in gpus
     if flags.use_trt and not on_gpu:
         raise ValueError("--use_trt needs --gpu_ids")
-    model = ModelConfig(
+    if flags.canary and flags.swap == "rolling":
+        raise ValueError("--canary runs two versions side by side, which --swap rolling rules out")
+    listeners = [Listener("prediction", flags.host, port, _SPOKEN)]
+    if flags.grpc_port is not None:
+        listeners.append(Listener("prediction", flags.host, flags.grpc_port, _SPOKEN, grpc_only=True))
+    model = Settings(
         name=flags.name or folder.name,
         folder=str(folder),
-        stamp_name=STAMP_NAME,
         slots=tuple(_engine_options(flags, gpu) for gpu in gpus),
         swap=flags.swap,
     )
     return ServerConfig(
         dialect="paddle",
-        models=(model,),
-        host=flags.host,
+        settings=msgspec.msgpack.encode(model),
         port=port,
+        listeners=tuple(listeners),
         state_folder=str(
             absolute(f"{flags.workdir.rstrip('/')}_{port}") if flags.workdir else state_folder(port)
         ),
         home=server_home(),
         gateways=flags.gateways or default_gateways(on_gpu),
-        grpc_port=flags.grpc_port,
+        gpus=tuple(sorted({gpu for gpu in gpus if gpu is not None})),
         metrics_port=flags.prometheus_port if flags.enable_prometheus else None,
         metric_names=_METRIC_NAMES,
         busy_poll_seconds=(default_busy_poll_ms(on_gpu) if flags.busy_poll_ms is None else flags.busy_poll_ms)
@@ -82,6 +102,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             run_timeout=flags.run_timeout,
             load_timeout=flags.load_timeout,
         ),
+        policy=read_policy(flags),
     )
 
 

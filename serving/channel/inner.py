@@ -1,0 +1,77 @@
+"""Calls to a gateway from inside the server: a worker's to other models, and another gateway's."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from serving.channel.data import Cancel, End, Message, WireTensor, all_from_wire, all_to_wire, error_from_wire
+from serving.core.errors import WORKER_LOST, InternalError
+from serving.core.request import Request, Response, Sink
+
+
+class Submit(Message):
+    request: Request  # without its inputs
+    inputs: list[WireTensor]
+
+
+class Ask(Message):
+    """Its answer is the payload of one reply."""
+
+    question: bytes
+
+
+class Replied(Message):
+    response: Response  # without its outputs
+    outputs: list[WireTensor]
+
+
+ToInner = Submit | Ask | Cancel
+FromInner = Replied | End
+
+
+class InnerCall(NamedTuple):
+    id: int
+    send: Callable[[ToInner], None]
+
+    def cancel(self) -> None:
+        self.send(Cancel(self.id))
+
+
+class InnerCalls:
+    """The calling end of one connection. Any thread may call, while one receives."""
+
+    def __init__(self, send: Callable[[ToInner], None]) -> None:
+        self._send = send
+        self._ids = itertools.count()
+        self._sinks: dict[int, Sink] = {}
+        self.is_lost = False
+
+    def submit(self, request: Request, sink: Sink) -> InnerCall:
+        return self._start(
+            Submit(next(self._ids), replace(request, inputs=()), all_to_wire(request.inputs)), sink
+        )
+
+    def ask(self, question: bytes, sink: Sink) -> InnerCall:
+        return self._start(Ask(next(self._ids), question), sink)
+
+    def _start(self, message: Submit | Ask, sink: Sink) -> InnerCall:
+        self._sinks[message.id] = sink
+        self._send(message)
+        if self.is_lost:
+            self.lose()
+        return InnerCall(message.id, self._send)
+
+    def receive(self, message: FromInner) -> None:
+        if isinstance(message, Replied):
+            message.response.outputs = all_from_wire(message.outputs)
+            self._sinks[message.id].reply(message.response)
+        else:
+            self._sinks.pop(message.id).end(message.error and error_from_wire(message.error))
+
+    def lose(self) -> None:
+        self.is_lost = True
+        for call_id in list(self._sinks):
+            if (sink := self._sinks.pop(call_id, None)) is not None:
+                sink.end(InternalError("the gateway that held this request died", WORKER_LOST))

@@ -1,0 +1,24 @@
+"""How a command finds the running server that it is meant for."""
+
+import argparse
+
+from serving.supervisor.admin import find_servers
+
+USUAL_PORT = 9393
+
+
+def add_port_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--port", type=int, help=f"the server's port (default: {USUAL_PORT}, or that of the only server)"
+    )
+
+
+def choose_server(port: int | None) -> str:
+    """Its socket's name. Raises `LookupError`, with a message for the user."""
+    servers = find_servers()
+    if port is None and len(servers) == 1:
+        return servers.popitem()[1]
+    if (port or USUAL_PORT) not in servers:
+        others = f"; there are servers on {', '.join(map(str, sorted(servers)))} (--port)" if servers else ""
+        raise LookupError(f"no server of yours is running on port {port or USUAL_PORT}{others}")
+    return servers[port or USUAL_PORT]

@@ -1,0 +1,23 @@
+"""Argument types for the dialects' command lines."""
+
+import argparse
+from collections.abc import Callable
+
+_UNBOUNDED = 2**63
+
+
+def between(kind: Callable[[str], float], low: float, high: float = _UNBOUNDED) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= (value := kind(text)) <= high:
+            bounds = f"at least {low}" if high == _UNBOUNDED else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"{text} is not {bounds}")
+        return value
+
+    return number
+
+
+class Refuse(argparse.Action):
+    """For an upstream flag that cannot be honoured. Its `const` says why."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        parser.error(f"{self.option_strings[0]} is not supported: {self.const}")

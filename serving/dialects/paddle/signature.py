@@ -1,0 +1,6 @@
+from serving.core.declaration import Declaration
+from serving.core.signature import Signature
+
+
+def signature(declaration: Declaration) -> Signature:
+    return Signature(declaration.spec)
