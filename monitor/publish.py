@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from monitor import keys, pack
-from monitor.errors import SetupError, UpdateError
+from monitor.errors import NotAFile, SetupError, UpdateError
 from monitor.formats import members_of
 from monitor.manifest import Manifest, is_copy, new_copy, read_manifest
 from monitor.remotes import open_remote
@@ -112,7 +112,8 @@ class Publisher:
         self._remote.write(self._donefile_name, draft)
         for file in copies[kept:]:
             try:
-                self._remote.delete(file)
+                with suppress(NotAFile):  # another publisher was quicker
+                    self._remote.delete(file)
             except (UpdateError, OSError) as error:
                 log.warning("cannot delete an old release: %s", error)
         return manifest

@@ -6,7 +6,7 @@ import pytest
 
 from monitor.report import read_report
 from tests.monitor.helpers import announce, once, tar, view
-from tests.support.remote import FileServer, status
+from tests.support.remote import FileServer, in_ranges, status
 
 FILES = {"weights": os.urandom(1_500_000).hex()}
 
@@ -16,24 +16,6 @@ def redirect(url):
         handler.send_response(302)
         handler.send_header("Location", url)
         handler.end_headers()
-
-    return fault
-
-
-def in_ranges(most, etags=None):
-    """Honour Range, but hang up after `most` bytes of each answer."""
-
-    def fault(handler):
-        content = handler.file.read_bytes()
-        start = int(handler.headers.get("Range", "bytes=0-")[6:-1])
-        handler.send_response(206 if start else 200)
-        if start:
-            handler.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
-        handler.send_header("Content-Length", len(content) - start)
-        handler.send_header("Accept-Ranges", "bytes")
-        handler.send_header("ETag", next(etags) if etags else "same")
-        handler.end_headers()
-        handler.wfile.write(content[start : start + most] if handler.command == "GET" else b"")
 
     return fault
 

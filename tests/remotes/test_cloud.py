@@ -13,7 +13,7 @@ from tests.monitor.contract import test_what_is_published_is_installed as test_p
 from tests.monitor.helpers import announce, once, tar, view, write
 from tests.remotes.cloud import azure_bucket, azurite, gcs_bucket, s3_bucket, s3_login
 from tests.remotes.daemon import Daemon, free_port
-from tests.support.remote import FileServer, stall, status
+from tests.support.remote import FileServer, in_ranges, stall, status
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +107,16 @@ def test_an_s3_outage_is_reported_and_outlasted(launch, tmp_path, target):
         monitor.expect("installed")
     assert view(target) == {"weights": "2"}
     assert "Traceback" not in monitor.log
+
+
+def test_an_s3_download_outlasts_more_breaks_than_obstore_retries(tmp_path, target):
+    files = {"weights": secrets.token_hex(6_000_000)}
+    with FileServer(tmp_path / "s3") as server:
+        announce(server.root / "bucket", tar(files))
+        server.faults = dict.fromkeys(["bucket/model.tar", "bucket/fluid_time_file"], in_ranges(1_500_000))
+        result = once(tmp_path, "--remote_path=s3://bucket", env=s3_login(server.url))
+    assert (result.returncode, view(target)) == (0, files), result.stderr
+    assert "resuming at byte" in result.stderr
 
 
 def test_without_the_extra_the_install_command_is_named(tmp_path):

@@ -4,7 +4,7 @@ import os
 import tarfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -147,6 +147,25 @@ def stall(after: int = 0) -> Fault:
     def fault(handler: Handler) -> None:
         cut(after)(handler)
         handler.owner.closing.wait()
+
+    return fault
+
+
+def in_ranges(most: int, etags: Iterator[str] | None = None) -> Fault:
+    """Honour Range, but hang up after `most` bytes of each answer."""
+
+    def fault(handler: Handler) -> None:
+        content = handler.file.read_bytes()
+        start = int(handler.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
+        handler.send_response(206 if start else 200)
+        if start:
+            handler.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        handler.send_header("Content-Length", len(content) - start)
+        handler.send_header("Accept-Ranges", "bytes")
+        handler.send_header("ETag", next(etags) if etags else "same")
+        handler.send_header("Last-Modified", handler.date_time_string(0))
+        handler.end_headers()
+        handler.wfile.write(content[start : start + most] if handler.command == "GET" else b"")
 
     return fault
 
