@@ -1,0 +1,83 @@
+"""Imports a model's code, and takes it through its hooks up to `initialize`."""
+
+import contextlib
+import importlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from serving.core.declaration import Declaration
+from serving.core.errors import ContentFault, EnvironmentFault, LoadError
+from serving.core.runtime import Host
+from serving.core.spec import ModelFiles
+from serving.dialects.triton.config import config_of, options_of
+from serving.dialects.triton.config_json import config_to_dict
+from serving.dialects.triton.declaring import declare_config
+from serving.dialects.triton.details import read_details
+from serving.dialects.triton.python_backend import utils
+from serving.dialects.triton.python_backend.auto_complete import auto_complete
+from serving.dialects.triton.python_backend.context import context
+from serving.dialects.triton.python_backend.errors import describe
+
+
+def load(folder: Path, files: ModelFiles, host: Host) -> tuple[Any, Declaration]:
+    """The initialized `TritonPythonModel`, and what it declares."""
+    script, options, config = folder / files.graph, options_of(files), config_of(files)
+    context.host, context.version_folder = host, folder / files.label
+    context.log_verbose = bool(options.log_verbose)
+    with contextlib.suppress(OSError):  # it may have been deleted since
+        os.chdir(options.server_cwd)
+    model_class = _import_class(folder, script)
+    if options.auto_complete and hasattr(model_class, "auto_complete_config"):
+        with _stage("auto_complete_config"):
+            config = auto_complete(model_class, config)
+    declaration = declare_config(files, config)
+    with _stage("initialize"):
+        model = model_class()
+        if hasattr(model, "initialize"):
+            model.initialize(_arguments(folder, files, host, read_details(declaration.details).config))
+    return model, declaration
+
+
+def _import_class(folder: Path, script: Path) -> Any:
+    sys.modules["triton_python_backend_utils"] = utils
+    sys.path += [str(script.parent), str(folder)]
+    sys.argv[1:] = []  # for models that parse arguments
+    with _stage(f"importing {script}"):
+        # As a member of its version's folder, so that relative imports work.
+        module = importlib.import_module(".".join(script.relative_to(folder).with_suffix("").parts))
+    model_class = getattr(module, "TritonPythonModel", None)
+    if model_class is None:
+        raise ContentFault(f"{script} defines no class TritonPythonModel")
+    if not hasattr(model_class, "execute"):
+        raise ContentFault(f"TritonPythonModel in {script} has no method execute")
+    return model_class
+
+
+@contextlib.contextmanager
+def _stage(name: str) -> Iterator[None]:
+    """Code may fail for want of a package, a file or a service, and so is tried again. Bad syntax is not."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        source = error.filename if isinstance(error, SyntaxError) else None
+        is_own_syntax = source is not None and Path(source).is_relative_to(context.version_folder.parent)
+        fault: type[LoadError] = ContentFault if is_own_syntax else EnvironmentFault
+        raise fault(f"{name} failed: {describe(error)}") from None
+
+
+def _arguments(folder: Path, files: ModelFiles, host: Host, config: Any) -> dict[str, str]:
+    gpu, group = host.options.gpu, config.instance_group[0] if config.instance_group else None
+    is_own_choice = group is not None and group.kind == group.KIND_MODEL
+    return {
+        "model_config": json.dumps(config_to_dict(config), ensure_ascii=False, separators=(",", ":")),
+        "model_name": host.model,
+        "model_version": files.label,
+        "model_repository": str(folder),
+        "model_instance_kind": "MODEL" if is_own_choice else "CPU" if gpu is None else "GPU",
+        "model_instance_name": f"{group.name if group and group.name else host.model + '_0'}_{host.slot}",
+        "model_instance_device_id": str(gpu or 0),
+    }

@@ -1,0 +1,82 @@
+"""A model's tensors."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from serving.core import tensor as core
+from serving.core.tensor import Array
+from serving.dialects.triton.python_backend import dlpack
+from serving.dialects.triton.python_backend.datatypes import STRING_KINDS, as_strings, numpy_to_triton_type
+from serving.dialects.triton.python_backend.errors import TritonModelException
+
+
+class Tensor:
+    __slots__ = ("_array", "_name")
+
+    def __init__(self, name: str, numpy_array: Array) -> None:
+        if not isinstance(name, str) or not isinstance(numpy_array, np.ndarray | np.generic):
+            given = f"{type(name).__name__} and {type(numpy_array).__name__}"
+            raise TypeError(f"a Tensor takes a name and a numpy array, not {given}")
+        if not name:
+            raise TritonModelException("a Tensor's name cannot be an empty string")
+        array = np.asarray(numpy_array)
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder())
+        if numpy_to_triton_type(array.dtype) is None:
+            raise TritonModelException(f"tensor {name!r} is {array.dtype}, which is not supported")
+        self._name = name
+        self._array = array
+
+    @staticmethod
+    def from_dlpack(name: str, tensor: Any) -> "Tensor":
+        return Tensor(name, dlpack.array_from(tensor))
+
+    def name(self) -> str:
+        return self._name
+
+    def as_numpy(self) -> Array:
+        return self._array
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def triton_dtype(self) -> int | None:
+        return numpy_to_triton_type(self._array.dtype)
+
+    def is_cpu(self) -> bool:
+        return True
+
+    def to_dlpack(self) -> Any:
+        return dlpack.capsule_of(self._array)
+
+    def __dlpack__(self, stream: object = None, **options: Any) -> Any:
+        return dlpack.capsule_of(self._array, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU_DEVICE
+
+
+def from_core(name: str, array: Array) -> Tensor:
+    """Skips the checks, which the gateway has made."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._name, tensor._array = name, array
+    return tensor
+
+
+def to_core(tensors: Iterable[Tensor]) -> core.Tensors:
+    return {
+        each._name: core.Tensor(
+            as_strings(each._array) if each._array.dtype.kind in STRING_KINDS else each._array
+        )
+        for each in tensors
+    }
+
+
+def checked_tensors(tensors: Iterable[Tensor], what: str) -> list[Tensor]:
+    listed = list(tensors)
+    for each in listed:
+        if not isinstance(each, Tensor):
+            raise TritonModelException(f"{what} must hold only Tensor objects, not {type(each).__name__}")
+    return listed
