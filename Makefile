@@ -9,7 +9,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iserving/dialects/paddle/proto=pro
 PPOCR := .cache/ppocr
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch demo test test-paddle-gpu test-remotes compat lint proto bench bench-gpu
+.PHONY: setup setup-torch demo test test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -29,6 +29,11 @@ test-paddle-gpu: $(PPOCR)
 test-remotes: $(VENV)/.has-test-remotes
 	test -d $(AZURITE)/node_modules || ! command -v npm || npm install --silent --prefix $(AZURITE) azurite@3.35.0
 	$(BIN)/python -m pytest tests/remotes
+
+# Releases under load, with kills and outages. CI runs a short one.
+RELEASES ?= 200
+soak: setup
+	$(BIN)/python -m tests.soak --releases $(RELEASES)
 
 # Paddle Serving's own clients, in a Python 3.8 that micromamba installs.
 compat: setup
