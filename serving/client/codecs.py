@@ -14,10 +14,11 @@ from google.protobuf.message import DecodeError
 from serving.client.tensors import STRING, Input
 from serving.core.dialect import Bytes
 from serving.core.errors import ServingError
+from serving.core.json_numbers import parse
+from serving.core.protobuf_wire import DELIMITED, field_prefix, split_fields
 from serving.core.tensor import NamedTensor, raw_bytes
 from serving.dialects.paddle import json_codec, protobuf_codec
 from serving.dialects.paddle.proto import general_model_service_pb2 as pb
-from serving.dialects.paddle.protobuf_wire import DELIMITED, field_prefix, split_fields
 
 DECODING_ERRORS = (DecodeError, msgspec.DecodeError, ValueError, ServingError)
 
@@ -92,7 +93,7 @@ def _encode_json(inputs: Sequence[Input], fetch: Sequence[str], log_id: int) -> 
 
 
 def _decode_json(body: bytes) -> list[NamedTensor]:
-    output = _only(json_codec.parse(body, _parse_response).outputs)
+    output = _only(parse(body, _parse_response).outputs)
     return [json_codec.decode_tensor(tensor) for tensor in output.tensor]
 
 

@@ -21,6 +21,7 @@ Bytes = bytes | bytearray | memoryview
 GrpcServices = Mapping[str, Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]]  # by service, then method
 
 VERSION_HEADER = "x-model-version"
+MAX_GRPC_DETAILS = 1500  # clients drop a call whose trailers pass 8 KB, and each byte may be escaped
 
 
 class HttpExchange(Protocol):
@@ -47,6 +48,8 @@ class HttpExchange(Protocol):
 
 
 class HttpEndpoint(Protocol):
+    """One that has a true `negotiates_encoding` also takes deflate, and compresses whenever it is asked."""
+
     method: bytes  # empty for any
 
     def handle(self, exchange: HttpExchange) -> None: ...

@@ -18,6 +18,7 @@ class ServingError(Exception):
 WORKER_LOST = "worker lost"
 QUEUE_FULL = "queue full"
 QUEUE_TIMEOUT = "queue timeout"
+UNKNOWN_ENCODING = "unknown encoding"
 
 
 class InvalidRequest(ServingError):

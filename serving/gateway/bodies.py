@@ -2,6 +2,7 @@
 
 import io
 import weakref
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -45,15 +46,19 @@ class BodyStore:
             raise Unavailable(TOO_MUCH_AT_ONCE) from None
 
     def inflate(
-        self, body: Bytes, then: Callable[[Bytes], None], fail: Callable[[ServingError], None]
+        self,
+        body: Bytes,
+        then: Callable[[Bytes], None],
+        fail: Callable[[ServingError], None],
+        is_gzip: bool = True,
     ) -> None:
         def adopt(inflated: bytes) -> None:
             convert(0, partial(self._adopt, inflated), then, fail)
 
-        if (small := _gunzip_if_small(body)) is not None:
+        if (small := _inflate_if_small(body, is_gzip)) is not None:
             adopt(small)
         else:
-            convert_in_thread(partial(_gunzip, body, self.max_bytes), adopt, fail)
+            convert_in_thread(partial(_inflate, body, is_gzip, self.max_bytes), adopt, fail)
 
     def _adopt(self, body: bytes) -> memoryview:
         """Counts a body that was made elsewhere, for as long as the result is in use."""
@@ -76,16 +81,35 @@ class BodyStore:
         return memory.data
 
 
-def _gunzip_if_small(body: Bytes) -> bytes | None:
-    """Spares the usual body a thread. None leaves the verdict to `_gunzip`."""
+def _inflate_if_small(body: Bytes, is_gzip: bool) -> bytes | None:
+    """Spares the usual body a thread. None leaves the verdict to `_inflate`."""
     if len(body) > INLINE_BYTES:
         return None
-    inflater = isal_zlib.decompressobj(_GZIP_WINDOW)
+    inflater = isal_zlib.decompressobj(_GZIP_WINDOW if is_gzip else isal_zlib.MAX_WBITS)
     try:
         inflated: bytes = inflater.decompress(body, INLINE_BYTES)
     except isal_zlib.error:
         return None
     return inflated if inflater.eof and not inflater.unused_data else None
+
+
+def _inflate(body: Bytes, is_gzip: bool, max_bytes: int) -> bytes:
+    """Each reader stops soon after the limit."""
+    inflated = _gunzip(body, max_bytes) if is_gzip else _undeflate(body, max_bytes)
+    if len(inflated) > max_bytes:
+        raise TooLarge(f"decompressed, the body is over the limit of {max_bytes} bytes (--max_body_size)")
+    return inflated
+
+
+def _undeflate(body: Bytes, max_bytes: int) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        inflated = inflater.decompress(body, max_bytes + 1)
+    except zlib.error as error:
+        raise InvalidRequest(f"the body is not valid deflate: {error}") from None
+    if len(inflated) <= max_bytes and (not inflater.eof or inflater.unused_data):
+        raise InvalidRequest("the body is not valid deflate: it does not end where its stream does")
+    return inflated
 
 
 def _gunzip(body: Bytes, max_bytes: int) -> bytes:
@@ -96,9 +120,12 @@ def _gunzip(body: Bytes, max_bytes: int) -> bytes:
                 inflated.write(piece)
     except (OSError, EOFError, isal_zlib.error) as error:
         raise InvalidRequest(f"the body is not valid gzip: {error}") from None
-    if inflated.tell() > max_bytes:
-        raise TooLarge(f"decompressed, the body is over the limit of {max_bytes} bytes (--max_body_size)")
     return inflated.getvalue()
+
+
+def deflate(parts: Sequence[Bytes]) -> bytes:
+    compressed: bytes = isal_zlib.compress(b"".join(parts), 1)
+    return compressed
 
 
 def gzip(parts: Sequence[Bytes]) -> bytes:

@@ -2,22 +2,30 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from http import HTTPStatus
 from typing import Protocol
 
 from serving.core.dialect import Bytes, HttpEndpoint
-from serving.core.errors import InvalidRequest, ServingError, Unavailable
+from serving.core.errors import UNKNOWN_ENCODING, InvalidRequest, ServingError, Unavailable
 from serving.core.offload import convert
 from serving.core.request import Cancellable
-from serving.gateway.bodies import TOO_MUCH_AT_ONCE, BodyStore, gzip
+from serving.gateway.bodies import TOO_MUCH_AT_ONCE, BodyStore, deflate, gzip
 
 PLAIN_TEXT = b"content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n"
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STATUS_LINES = {code: f"HTTP/1.1 {code} {_PHRASES.get(code, '')}\r\n".encode() for code in range(200, 1000)}
 _GZIP_FROM_BYTES = 1024
-_ACCEPTS_GZIP = re.compile(rb"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+_COMPRESSORS = {b"gzip": gzip, b"deflate": deflate}
+_ACCEPTED = re.compile(rb"\b(gzip|deflate|identity)\b(?:\s*;\s*q=(\d+(?:\.\d*)?))?")
+
+
+@lru_cache(64)
+def _accepted_encodings(header: bytes) -> list[bytes]:
+    """The client's favourite first."""
+    weights = {name: float(weight or 1) for name, weight in _ACCEPTED.findall(header.lower())}
+    return sorted((name for name in weights if weights[name]), key=lambda name: -weights[name])
 
 
 class Writer(Protocol):
@@ -78,10 +86,15 @@ class Exchange:
         if encoding in (b"identity", b""):
             del self.headers[b"content-encoding"]
             endpoint.handle(self)
-        elif encoding not in (b"gzip", b"x-gzip"):
-            self.refuse(InvalidRequest("Content-Encoding must be gzip or identity"))
+        elif encoding in (b"gzip", b"x-gzip") or (encoding == b"deflate" and self._negotiates):
+            bodies.inflate(self.body, partial(self._inflated, endpoint), self.refuse, encoding != b"deflate")
         else:
-            bodies.inflate(self.body, partial(self._inflated, endpoint), self.refuse)
+            known = "gzip, deflate" if self._negotiates else "gzip"
+            self.refuse(InvalidRequest(f"Content-Encoding must be {known} or identity", UNKNOWN_ENCODING))
+
+    @property
+    def _negotiates(self) -> bool:
+        return getattr(self.endpoint, "negotiates_encoding", False)
 
     def _inflated(self, endpoint: HttpEndpoint, body: Bytes) -> None:
         self.body = body
@@ -95,16 +108,22 @@ class Exchange:
 
     def respond(self, status: int, head: bytes, body: Sequence[Bytes], compressible: bool = False) -> None:
         size = sum(map(len, body))
-        if (
-            size >= _GZIP_FROM_BYTES
-            # A client that compresses its requests has said that its link is slow.
-            and (compressible or b"content-encoding" in self.headers)
-            and _ACCEPTS_GZIP.search(self.headers.get(b"accept-encoding", b""))
-        ):
-            head += b"content-encoding: gzip\r\n"
-            convert(size, partial(gzip, body), lambda z: self._send(status, head, [z], len(z)), self.refuse)
+        encoding = b"accept-encoding" in self.headers and self._choose_encoding(status, size, compressible)
+        if encoding and (compress := _COMPRESSORS.get(encoding)):
+            head += b"content-encoding: %b\r\n" % encoding
+            convert(
+                size, partial(compress, body), lambda z: self._send(status, head, [z], len(z)), self.refuse
+            )
         else:
             self._send(status, head, body, size)
+
+    def _choose_encoding(self, status: int, size: int, compressible: bool) -> bytes | None:
+        accepted = _accepted_encodings(self.headers[b"accept-encoding"])
+        if self._negotiates:
+            return accepted[0] if accepted and status == 200 else None
+        # A client that compresses its requests has said that its link is slow.
+        pays = size >= _GZIP_FROM_BYTES and (compressible or b"content-encoding" in self.headers)
+        return b"gzip" if pays and b"gzip" in accepted else None
 
     def begin_stream(self, status: int, head: bytes) -> None:
         if self.http10:  # it has no chunks, so the end of the connection is the end of the body

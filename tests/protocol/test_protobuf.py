@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from serving.core.errors import ServingError
+from serving.core.protobuf_wire import field_prefix
 from serving.core.request import Response
 from serving.core.tensor import NamedTensor, Tensor
 from serving.dialects.paddle import protobuf_codec
 from serving.dialects.paddle.proto import general_model_service_pb2 as pb
-from serving.dialects.paddle.protobuf_wire import field_prefix
 from tests.protocol.helpers import floats, only_output, post
 from tests.support.clients import TYPES, request_fields
 

@@ -2,19 +2,17 @@
 numbers unquoted, bare NaN and Infinity, and no empty fields."""
 
 import base64
-import json
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 import numpy as np
 import orjson
-import simdjson
 from msgspec import Meta, Raw, Struct
 
 from serving.core.dialect import Bytes
 from serving.core.errors import InvalidRequest, quote
+from serving.core.json_numbers import parse, read_numbers, write_numbers
 from serving.core.request import Request, Response
 from serving.core.tensor import Array, NamedTensor
 from serving.dialects.paddle.elem_types import RAW_FIELD
@@ -30,13 +28,6 @@ from serving.dialects.paddle.tensors import (
 )
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
-_Message = TypeVar("_Message")
-
-# Long lists are converted in pieces. That bounds the parser's memory, and lets go of the GIL in between.
-_PIECE_BYTES = 1 << 20
-_PIECE_VALUES = 1 << 16
-_SIMD_FROM_BYTES = 1024
-_STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|(-?Infinity|NaN)')
 _ABSENT = Raw(b"")
 _NO_VALUES: Array = np.empty(0)
 
@@ -72,11 +63,6 @@ class _Request(Struct, gc=False):
 
 # Not strict, so that protobuf's own spelling of numbers ("12", "NaN") is read too.
 _decode_request = msgspec.json.Decoder(_Request, strict=False).decode
-_LIST_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    "f": msgspec.json.Decoder(list[float], strict=False),
-    "i": msgspec.json.Decoder(list[int], strict=False),
-    "b": msgspec.json.Decoder(list[bool], strict=False),
-}
 
 
 def decode_request(body: Bytes, model: str) -> PaddleRequest:
@@ -92,20 +78,6 @@ def decode_request(body: Bytes, model: str) -> PaddleRequest:
     return PaddleRequest(request, message.profile_server, message.log_id)
 
 
-def parse(body: Bytes, decode: Callable[[Bytes], _Message]) -> _Message:
-    try:
-        return decode(body)
-    except msgspec.ValidationError:
-        raise
-    except msgspec.DecodeError:
-        text = bytes(body)
-        if (encoding := json.detect_encoding(text)) != "utf-8":  # Windows writes byte order marks and UTF-16
-            text = text.decode(encoding).encode()
-        if b"NaN" in text or b"Infinity" in text:
-            text = _STRING_OR_NON_FINITE.sub(lambda found: found[1] or b'"%b"' % found[2], text)
-        return decode(text)
-
-
 def decode_tensor(tensor: JsonTensor) -> NamedTensor:
     label = tensor.alias_name or tensor.name
     field = field_of(tensor.elem_type, label)
@@ -114,7 +86,7 @@ def decode_tensor(tensor: JsonTensor) -> NamedTensor:
         values = string_values(tensor.data, label)
     elif field != RAW_FIELD and (raw := getattr(tensor, field)):
         try:
-            values = _read_numbers(raw, FIELD_DTYPES[field])
+            values = read_numbers(raw, FIELD_DTYPES[field])
         except (ValueError, OverflowError, FloatingPointError, msgspec.DecodeError) as error:
             raise InvalidRequest(
                 f"{field} of input {quote(label)} must be a flat list of {FIELD_DTYPES[field]}: {error}"
@@ -122,34 +94,6 @@ def decode_tensor(tensor: JsonTensor) -> NamedTensor:
     if not len(values) and field != "data":
         values = np.frombuffer(tensor.tensor_content, np.uint8)
     return build_input(tensor.name, tensor.alias_name, tensor.elem_type, tensor.shape, tensor.lod, values)
-
-
-@np.errstate(over="raise")
-def _read_numbers(raw: Raw, dtype: np.dtype[Any]) -> Array:
-    decode = _LIST_DECODERS[dtype.kind].decode
-    if len(raw) < _SIMD_FROM_BYTES:
-        return np.array(decode(raw), dtype)
-    text = bytes(raw)
-    # simdjson is several times quicker, but would flatten nested lists, and reads no quoted number.
-    plain = dtype.kind == "f" and text.rfind(b"[") == 0 and b'"' not in text
-    arrays = [np.array(_read_floats(piece) if plain else decode(piece), dtype) for piece in _split_list(text)]
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
-def _read_floats(text: bytes) -> object:
-    try:
-        return np.frombuffer(simdjson.Parser().parse(text).as_buffer(of_type="d"))  # type: ignore[union-attr]
-    except (TypeError, ValueError, RuntimeError):
-        # A list must not fare worse for being long: msgspec reads huge integers, and words errors better.
-        return _LIST_DECODERS["f"].decode(text)
-
-
-def _split_list(text: bytes) -> Iterator[bytes]:
-    start, opening = 0, b""
-    while (comma := text.find(b",", start + _PIECE_BYTES)) >= 0:
-        yield b"%b%b]" % (opening, text[start:comma])
-        start, opening = comma + 1, b"["
-    yield opening + text[start:]
 
 
 def encode_response(response: Response, profile_time: Sequence[int]) -> list[Bytes]:
@@ -174,16 +118,4 @@ def _write_values(field: str, values: Array) -> object:
         return base64.b64encode(values.data).decode()
     if field == "data":
         return [string.decode() for string in values]
-    if len(values) <= _PIECE_VALUES:
-        return orjson.Fragment(_write_numbers(values))
-    pieces = (values[start : start + _PIECE_VALUES] for start in range(0, len(values), _PIECE_VALUES))
-    return orjson.Fragment(b"[%b]" % b",".join(_write_numbers(piece)[1:-1] for piece in pieces))
-
-
-def _write_numbers(values: Array) -> bytes:
-    # A copy, since orjson needs aligned memory. Floats are widened to double, as brpc does.
-    aligned = values.astype(np.float64 if values.dtype.kind == "f" else values.dtype)
-    text = orjson.dumps(aligned, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"n" in text:  # orjson has written null for NaN or an infinity
-        return json.dumps(aligned.tolist(), separators=(",", ":")).encode()
-    return text
+    return write_numbers(values)

@@ -12,11 +12,11 @@ from google.protobuf.message import DecodeError
 
 from serving.core.dialect import Bytes
 from serving.core.errors import InvalidRequest, TooLarge
+from serving.core.protobuf_wire import DELIMITED, count_fields, field_prefix, split_fields
 from serving.core.request import Request, Response
 from serving.core.tensor import DTYPE_BY_NAME, Array, NamedTensor
 from serving.dialects.paddle.elem_types import DTYPES, FIELDS, RAW_FIELD
 from serving.dialects.paddle.proto import general_model_service_pb2 as pb
-from serving.dialects.paddle.protobuf_wire import DELIMITED, count_fields, field_prefix, split_fields
 from serving.dialects.paddle.tensors import (
     ENGINE_NAME,
     FIELD_DTYPES,

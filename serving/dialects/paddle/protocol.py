@@ -4,7 +4,7 @@ import asyncio
 
 import grpc
 
-from serving.core.dialect import VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
+from serving.core.dialect import MAX_GRPC_DETAILS, VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
 from serving.core.request import Predictor
 from serving.dialects.paddle.baidu_std import BaiduStd
@@ -15,7 +15,6 @@ _PROTOBUF_TYPES = (b"application/proto", b"application/x-protobuf")
 _ERROR_HEAD = (
     b"content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\nx-bd-error-code: %d\r\n"
 )
-_MAX_GRPC_DETAILS = 1500  # clients drop a call whose trailers pass 8 KB, and each byte may be escaped
 
 
 class _HttpInference(Inference):
@@ -76,7 +75,7 @@ class _Service:
         if isinstance(outcome, ServingError):
             # Not `abort`: grpcio keeps its exception, which ties the body into a reference cycle.
             context.set_code(STATUSES[type(outcome)].grpc)
-            context.set_details(str(outcome).encode()[:_MAX_GRPC_DETAILS].decode(errors="ignore"))
+            context.set_details(str(outcome).encode()[:MAX_GRPC_DETAILS].decode(errors="ignore"))
             return b""
         version, reply = outcome
         context.set_trailing_metadata(((VERSION_HEADER, version),))

@@ -22,7 +22,7 @@ from serving.machine import (
 DEFAULT_PORT = 9393
 STAMP_NAME = "fluid_time_file"
 
-_SPOKEN = ("paddle",)
+_SPOKEN = ("paddle", "triton")
 _MIN_BODY_BYTES = 64 << 20
 _GPU_LANES = 2  # one copies while the other computes
 _STANDARD_OPS = ("generalreaderop", "generalinferop", "generalresponseop")

@@ -1,0 +1,88 @@
+"""JSON that is mostly long lists of numbers, among which NaN and Infinity may stand bare."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import orjson
+import simdjson
+from msgspec import Raw
+
+from serving.core.dialect import Bytes
+from serving.core.tensor import Array
+
+_Message = TypeVar("_Message")
+
+# Long lists are converted in pieces. That bounds the parser's memory, and lets go of the GIL in between.
+_PIECE_BYTES = 1 << 20
+_PIECE_VALUES = 1 << 16
+_SIMD_FROM_BYTES = 1024
+_STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|(-?Infinity|NaN)')
+_LIST_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    "f": msgspec.json.Decoder(list[float], strict=False),
+    "i": msgspec.json.Decoder(list[int], strict=False),
+    "u": msgspec.json.Decoder(list[int], strict=False),
+    "b": msgspec.json.Decoder(list[bool], strict=False),
+}
+
+
+def parse(body: Bytes, decode: Callable[[Bytes], _Message]) -> _Message:
+    try:
+        return decode(body)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        text = bytes(body)
+        if (encoding := json.detect_encoding(text)) != "utf-8":  # Windows writes byte order marks and UTF-16
+            text = text.decode(encoding).encode()
+        if b"NaN" in text or b"Infinity" in text:
+            text = _STRING_OR_NON_FINITE.sub(lambda found: found[1] or b'"%b"' % found[2], text)
+        return decode(text)
+
+
+@np.errstate(over="raise")
+def read_numbers(raw: Raw | bytes, dtype: np.dtype[Any]) -> Array:
+    decode = _LIST_DECODERS[dtype.kind].decode
+    if len(raw) < _SIMD_FROM_BYTES:
+        return np.array(decode(raw), dtype)
+    text = bytes(raw)
+    # simdjson is several times quicker, but would flatten nested lists, and reads no quoted number.
+    plain = dtype.kind == "f" and text.rfind(b"[") == 0 and b'"' not in text
+    arrays = [np.array(_read_floats(piece) if plain else decode(piece), dtype) for piece in _split_list(text)]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _read_floats(text: bytes) -> object:
+    try:
+        return np.frombuffer(simdjson.Parser().parse(text).as_buffer(of_type="d"))  # type: ignore[union-attr]
+    except (TypeError, ValueError, RuntimeError):
+        # A list must not fare worse for being long: msgspec reads huge integers, and words errors better.
+        return _LIST_DECODERS["f"].decode(text)
+
+
+def _split_list(text: bytes) -> Iterator[bytes]:
+    start, opening = 0, b""
+    while (comma := text.find(b",", start + _PIECE_BYTES)) >= 0:
+        yield b"%b%b]" % (opening, text[start:comma])
+        start, opening = comma + 1, b"["
+    yield opening + text[start:]
+
+
+def write_numbers(values: Array) -> orjson.Fragment:
+    """`values` is flat."""
+    if len(values) <= _PIECE_VALUES:
+        return orjson.Fragment(_write_numbers(values))
+    pieces = (values[start : start + _PIECE_VALUES] for start in range(0, len(values), _PIECE_VALUES))
+    return orjson.Fragment(b"[%b]" % b",".join(_write_numbers(piece)[1:-1] for piece in pieces))
+
+
+def _write_numbers(values: Array) -> bytes:
+    # A copy, since orjson needs aligned memory. Floats are widened to double, as brpc and Triton do.
+    aligned = values.astype(np.float64 if values.dtype.kind == "f" else values.dtype)
+    text = orjson.dumps(aligned, option=orjson.OPT_SERIALIZE_NUMPY)
+    if b"n" in text:  # orjson has written null for NaN or an infinity
+        return json.dumps(aligned.tolist(), separators=(",", ":")).encode()
+    return text

@@ -1,0 +1,211 @@
+"""The steps between a decoded request and the core, and between a response and its encoding."""
+
+import logging
+import math
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from msgspec import Struct
+
+from serving.core.dialect import Backend, Bytes
+from serving.core.errors import Cancelled, DeadlineExceeded, InternalError, ServingError, quote
+from serving.core.offload import convert
+from serving.core.request import Cancellable, Parameters, Response
+from serving.core.tensor import Array, NamedTensor, Tensor
+from serving.dialects.triton.wire.classification import classify
+from serving.dialects.triton.wire.lod import fold_lod, unfold_lod
+from serving.dialects.triton.wire.models import ONLY_VERSION, Models, details_of, is_decoupled
+from serving.dialects.triton.wire.regions import Regions
+from serving.dialects.triton.wire.requests import Asked, Window
+from serving.dialects.triton.wire.statuses import unsupported
+from serving.dialects.triton.wire.tensors import DATATYPES, from_raw, to_raw
+
+log = logging.getLogger(__name__)
+
+_COST_PER_VALUE = 20  # in bytes of JSON
+
+
+class SharedInput(Struct, gc=False):
+    name: str
+    datatype: str
+    shape: list[int]
+    window: Window
+
+
+class Decoded(Struct, gc=False):
+    asked: Asked  # its request's label is still the version that the client named
+    shared: list[SharedInput]  # not read yet
+
+
+class Output(Struct, gc=False):
+    name: str
+    datatype: str
+    array: Array
+    binary: bool
+    window: Window | None = None  # where it has been written
+
+
+class Inferences:
+    """What the calls of one port share."""
+
+    def __init__(self, backend: Backend, regions: Regions, header_pattern: str) -> None:
+        self.submit = backend.submit
+        self.models = Models(backend)
+        self.regions = regions
+        self.header_pattern = re.compile(header_pattern, re.IGNORECASE) if header_pattern else None
+
+    def forwarded(self, headers: Iterable[tuple[str, str | bytes]]) -> Parameters | None:
+        pattern = self.header_pattern
+        return pattern and {
+            key: text for key, text in headers if isinstance(text, str) and pattern.search(key)
+        }
+
+    def admit(self, decoded: Decoded, forwarded: Parameters | None, may_stream: bool) -> bool:
+        """Returns whether the model is decoupled."""
+        request = decoded.asked.request
+        decoupled = is_decoupled(self.models.served(request.model, request.label))
+        if decoupled and not may_stream:
+            raise unsupported(
+                f"model {quote(request.model)} has a decoupled transaction policy, so it needs a streaming call"
+            )
+        if request.label:
+            request.label = self.models.label(request.label)
+        if forwarded:
+            request.parameters = (request.parameters or {}) | forwarded
+        if not self.models.is_repository:
+            fold_lod(request)
+        for name, wish in decoded.asked.wishes.items():
+            if wish.window is not None:
+                self.regions.check(name, wish.window)
+        return decoupled
+
+    def read_shared(self, decoded: Decoded) -> Decoded:
+        self.regions.check_total(shared_size(decoded))
+        inputs = list(decoded.asked.request.inputs)
+        for given in decoded.shared:
+            array = from_raw(
+                given.name, given.datatype, given.shape, self.regions.read(given.name, given.window)
+            )
+            inputs.append(NamedTensor(given.name, "", Tensor(array)))
+        return Decoded(_with_inputs(decoded.asked, inputs), [])
+
+    def outputs(self, asked: Asked, response: Response) -> list[Output]:
+        outputs = []
+        for output in response.outputs if self.models.is_repository else unfold_lod(response.outputs):
+            name, array = output.alias or output.name, output.tensor.array
+            if array.dtype not in DATATYPES:
+                raise unsupported(f"output {quote(name)} is {array.dtype}, which this protocol cannot carry")
+            wish = asked.wishes.get(name) or asked.wishes.get(output.name)
+            if wish is None:
+                outputs.append(Output(name, DATATYPES[array.dtype], array, asked.binary))
+                continue
+            if wish.classes:
+                assert response.served is not None
+                config, labels = details_of(response.served.declaration)
+                array = classify(name, array, wish.classes, labels.get(name, ()), config.max_batch_size > 0)
+            elif wish.window is not None:
+                self.regions.write(name, wish.window, to_raw(array))
+            outputs.append(Output(name, DATATYPES[array.dtype], array, wish.binary, wish.window))
+        return outputs
+
+
+def _with_inputs(asked: Asked, inputs: list[NamedTensor]) -> Asked:
+    asked.request.inputs = inputs
+    return asked
+
+
+def shared_size(decoded: Decoded) -> int:
+    return sum(given.window.size for given in decoded.shared)
+
+
+def version_of(response: Response) -> str:
+    return (response.served and response.served.label) or ONLY_VERSION
+
+
+def encoding_cost(asked: Asked, response: Response) -> int:
+    cost = 0
+    for output in response.outputs:
+        array = output.tensor.array
+        wish = asked.wishes.get(output.alias or output.name)
+        if array.dtype.hasobject:
+            cost += _COST_PER_VALUE * array.size + sum(map(len, array.flat[:1])) * array.size
+        elif wish is not None and wish.window is not None:
+            cost += array.nbytes // 4
+        elif not (asked.binary if wish is None else wish.binary and not wish.classes):
+            cost += _COST_PER_VALUE * array.size
+    return cost
+
+
+def note_failure(model: str, error: ServingError) -> None:
+    if isinstance(error, InternalError | DeadlineExceeded):
+        # Escaped, since a model's message may repeat what the client sent.
+        log.warning("a request for model %r failed: %r", model, str(error))
+
+
+class Inference(ABC):
+    """One call with one reply, from its bytes to its reply's bytes. Subclasses are the transports."""
+
+    __slots__ = ("_asked", "_call", "_cancelled", "_deadline", "_forwarded", "_inferences", "_response")
+
+    def __init__(self, inferences: Inferences, forwarded: Parameters | None, timeout: float | None) -> None:
+        self._inferences = inferences
+        self._forwarded = forwarded
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._call: Cancellable | None = None
+        self._response: Response | None = None
+        self._cancelled = False
+
+    @abstractmethod
+    def _encode(self, asked: Asked, response: Response, outputs: list[Output]) -> list[Bytes]: ...
+
+    @abstractmethod
+    def _answer(self, version: str, parts: list[Bytes]) -> None: ...
+
+    @abstractmethod
+    def _refuse(self, error: ServingError) -> None: ...
+
+    def start(self, cost: int, decode: Callable[[], Decoded]) -> None:
+        convert(cost, decode, self._submit, self._refuse)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._call is not None:
+            self._call.cancel()
+
+    def _submit(self, decoded: Decoded) -> None:
+        if decoded.shared:
+            self.start(shared_size(decoded), partial(self._inferences.read_shared, decoded))
+            return
+        try:
+            if self._cancelled:  # while a thread was decoding it
+                raise Cancelled("the client cancelled the request")
+            self._inferences.admit(decoded, self._forwarded, may_stream=False)
+        except ServingError as error:
+            # A traceback would tie the request, and its shared memory, into a cycle.
+            self._refuse(type(error)(*error.args))
+            return
+        self._asked = decoded.asked
+        decoded.asked.request.deadline = self._deadline
+        self._call = self._inferences.submit(decoded.asked.request, self)
+
+    def reply(self, response: Response) -> None:
+        self._response = response
+
+    def end(self, error: ServingError | None) -> None:
+        response = self._response
+        if error is not None:
+            note_failure(self._asked.request.model, error)
+            self._refuse(error)
+        elif response is None or is_decoupled(response.served):  # it was loading when the request came
+            self._refuse(unsupported("the model does not answer exactly once, so it needs a streaming call"))
+        else:
+            answer = partial(self._answer, response.version)
+            convert(
+                encoding_cost(self._asked, response), partial(self._convert, response), answer, self._refuse
+            )
+
+    def _convert(self, response: Response) -> list[Bytes]:
+        return self._encode(self._asked, response, self._inferences.outputs(self._asked, response))

@@ -1,0 +1,200 @@
+"""Inference over HTTP: a JSON header, and perhaps binary tensors after it."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import orjson
+from msgspec import Raw, Struct
+
+from serving.core.dialect import Bytes
+from serving.core.errors import InvalidRequest, quote
+from serving.core.json_numbers import parse, read_numbers, write_numbers
+from serving.core.offload import INLINE_BYTES
+from serving.core.request import Parameters, Request, Response
+from serving.core.spec import DYNAMIC
+from serving.core.tensor import Array, NamedTensor, Tensor
+from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, version_of
+from serving.dialects.triton.wire.models import datatype_of
+from serving.dialects.triton.wire.requests import Asked, apply_parameters, read, read_window, read_wish
+from serving.dialects.triton.wire.tensors import (
+    DTYPES,
+    check_input,
+    check_name_count,
+    from_raw,
+    shaped,
+    to_raw,
+)
+
+_Message = TypeVar("_Message")
+
+_BINARY_ONLY = ("FP16", "BF16")
+_QUOTED_NON_FINITE = re.compile(rb'"(?:-?Infinity|NaN)"')  # as `parse` leaves them
+_ABSENT = Raw(b"")
+
+
+class _Input(Struct, gc=False):
+    name: str
+    shape: list[int]
+    datatype: str
+    data: Raw = _ABSENT
+    parameters: Parameters | None = None
+
+
+class _Output(Struct, gc=False):
+    name: str
+    parameters: Parameters | None = None
+
+
+class _Request(Struct, gc=False):
+    inputs: list[_Input]
+    outputs: list[_Output] | None = None
+    id: str = ""
+    parameters: Parameters | None = None
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_strings = msgspec.json.Decoder(list[str]).decode
+
+
+def parse_json(body: Bytes, decode: Callable[[Bytes], _Message]) -> _Message:
+    try:
+        return parse(body, decode)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidRequest(f"failed to parse the request JSON: {error}") from None
+
+
+def decoding_cost(body: Bytes, header_size: int) -> int:
+    """Binary tensors cost nothing, unless they are strings."""
+    if header_size <= INLINE_BYTES < len(body) and b"BYTES" in bytes(body[:header_size]):
+        return len(body)
+    return header_size
+
+
+def decode_request(body: Bytes, header_size: int, model: str, version: str) -> Decoded:
+    view = memoryview(body)
+    message = parse_json(view[:header_size], _decode_request)
+    outputs = message.outputs or ()
+    check_name_count(len(message.inputs) + len(outputs) + len(message.parameters or ()))
+    inputs, shared, position = [], [], header_size
+    for given in message.inputs:
+        name, parameters = given.name, given.parameters
+        window = read_window(parameters) if parameters else None
+        is_binary = parameters is not None and "binary_data_size" in parameters
+        if bool(given.data) + is_binary + (window is not None) != 1:
+            raise InvalidRequest(
+                f"input {quote(name)} needs exactly one of 'data', 'binary_data_size' and shared memory"
+            )
+        if window is not None:
+            shared.append(SharedInput(name, given.datatype, given.shape, window))
+            continue
+        if parameters and is_binary:
+            start, position = position, position + read(parameters, "binary_data_size", 0)
+            if position > len(view):
+                raise InvalidRequest(
+                    f"input {quote(name)} has a binary_data_size of {position - start}, but "
+                    f"{len(view) - start} bytes are left after the Inference-Header-Content-Length"
+                )
+            array = from_raw(name, given.datatype, given.shape, view[start:position])
+        else:
+            check_input(name, given.datatype, given.shape)
+            array = shaped(name, read_values(name, given.datatype, given.data), given.shape)
+        inputs.append(NamedTensor(name, "", Tensor(array)))
+    if position != len(view):
+        raise InvalidRequest(f"the body has {len(view) - position} bytes more than its inputs take")
+    asked = Asked(Request(model, inputs, [each.name for each in outputs], version, name=message.id), {})
+    if message.parameters:
+        apply_parameters(asked, message.parameters)
+    for output in outputs:
+        if output.parameters:
+            asked.wishes[output.name] = read_wish(output.name, output.parameters, asked.binary)
+    return Decoded(asked, shared)
+
+
+def decode_raw_request(body: Bytes, config: Any, model: str, version: str) -> Decoded:
+    """The body is all of the model's only input."""
+    if len(config.input) != 1 or list(config.input[0].dims).count(DYNAMIC) > 1:
+        raise InvalidRequest(
+            f"a raw body needs a model with one input of at most one free axis, which {quote(model)} is not"
+        )
+    tensor = config.input[0]
+    datatype, shape = datatype_of(tensor), [1, *tensor.dims] if config.max_batch_size else [*tensor.dims]
+    try:
+        values = (
+            np.array([bytes(body)], object) if datatype == "BYTES" else np.frombuffer(body, DTYPES[datatype])
+        )
+        array = values.reshape(shape)
+    except (ValueError, KeyError):
+        raise InvalidRequest(
+            f"{len(body)} bytes do not fill input {quote(tensor.name)}, which is {datatype} of shape {shape}"
+        ) from None
+    request = Request(model, [NamedTensor(tensor.name, "", Tensor(array))], (), version)
+    return Decoded(Asked(request, {}, binary=True), [])
+
+
+def read_values(name: str, datatype: str, data: Raw | bytes) -> Array:
+    """From a list that may be nested."""
+    if datatype in _BINARY_ONLY:
+        raise InvalidRequest(f"input {quote(name)} is {datatype}, which JSON cannot carry; send binary data")
+    text = bytes(data)
+    try:
+        if datatype == "BYTES":
+            return np.array([string.encode() for string in _read_strings(text)], object)
+        if b'"' in text and b'"' in _QUOTED_NON_FINITE.sub(b"", text):
+            raise ValueError("found a string")
+        if text.rfind(b"[") > 0 and text.startswith(b"["):
+            flat = text.translate(None, b"[] \t\r\n")
+            text = b"[%b]" % (flat if flat.strip(b",") else b"")
+        return read_numbers(text, DTYPES[datatype])
+    except (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
+        raise InvalidRequest(
+            f"the data of input {quote(name)} must be a list of {datatype}: {error}"
+        ) from None
+
+
+def _read_strings(text: bytes) -> list[str]:
+    try:
+        return _decode_strings(text)
+    except msgspec.ValidationError:
+        nested = np.array(msgspec.json.decode(text, type=list), object)
+        return msgspec.convert(nested.ravel().tolist(), list[str])
+
+
+def write_values(output: Output) -> object:
+    if output.datatype in _BINARY_ONLY:
+        raise InvalidRequest(
+            f"output {quote(output.name)} is {output.datatype}, which JSON cannot carry; ask for binary data"
+        )
+    if output.datatype != "BYTES":
+        return write_numbers(output.array.ravel())
+    try:
+        return [string.decode() for string in output.array.flat]
+    except UnicodeError:
+        raise InvalidRequest(
+            f"output {quote(output.name)} is not UTF-8, which JSON cannot carry; ask for binary data"
+        ) from None
+
+
+def encode_response(asked: Asked, response: Response, outputs: Sequence[Output]) -> list[Bytes]:
+    """The JSON header, and then each binary tensor."""
+    message: dict[str, object] = {"id": asked.request.name} if asked.request.name else {}
+    message["model_name"], message["model_version"] = asked.request.model, version_of(response)
+    if response.parameters:
+        message["parameters"] = response.parameters
+    described, tail = [], []
+    for output in outputs:
+        fields: dict[str, object] = {
+            "name": output.name,
+            "datatype": output.datatype,
+            "shape": output.array.shape,
+        }
+        if output.window is None and output.binary:
+            tail.append(to_raw(output.array))
+            fields["parameters"] = {"binary_data_size": len(tail[-1])}
+        elif output.window is None:
+            fields["data"] = write_values(output)
+        described.append(fields)
+    message["outputs"] = described
+    return [orjson.dumps(message), *tail]
