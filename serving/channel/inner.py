@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from serving.channel.data import Cancel, End, Message, WireTensor, all_from_wire, all_to_wire, error_from_wire
+from serving.core.declaration import Served
 from serving.core.errors import WORKER_LOST, InternalError
 from serving.core.request import Request, Response, Sink
 
@@ -23,8 +24,9 @@ class Ask(Message):
 
 
 class Replied(Message):
-    response: Response  # without its outputs
+    response: Response  # without its outputs, and without `served` if that is still in its place
     outputs: list[WireTensor]
+    place: int = -1  # where the caller keeps `served`, which may be larger than the rest
 
 
 ToInner = Submit | Ask | Cancel
@@ -46,6 +48,7 @@ class InnerCalls:
         self._send = send
         self._ids = itertools.count()
         self._sinks: dict[int, Sink] = {}
+        self._served: dict[int, Served] = {}
         self.is_lost = False
 
     def submit(self, request: Request, sink: Sink) -> InnerCall:
@@ -65,8 +68,11 @@ class InnerCalls:
 
     def receive(self, message: FromInner) -> None:
         if isinstance(message, Replied):
-            message.response.outputs = all_from_wire(message.outputs)
-            self._sinks[message.id].reply(message.response)
+            response = message.response
+            response.outputs = all_from_wire(message.outputs)
+            if message.place >= 0:
+                response.served = self._served[message.place] = response.served or self._served[message.place]
+            self._sinks[message.id].reply(response)
         else:
             self._sinks.pop(message.id).end(message.error and error_from_wire(message.error))
 

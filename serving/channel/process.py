@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import signal
+import threading
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -26,6 +27,23 @@ def become_child(role: str, supervisor_pid: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _prctl(_PR_SET_NAME, f"hot-{role}".encode())
     start_logging(role)
+
+
+def free_own_children() -> None:
+    """For hosted code, whose own processes would inherit ignored signals and so could not be terminated.
+
+    A forked one also holds this worker's sockets open, so it must not outlive the worker.
+    """
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler does not survive exec
+    main = threading.get_ident()
+
+    def in_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if threading.get_ident() == main:  # the kernel sends it when the forking thread ends
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    os.register_at_fork(after_in_child=in_child)
 
 
 def adopt_orphans() -> None:

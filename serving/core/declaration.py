@@ -26,6 +26,7 @@ class SequencePolicy(Struct, frozen=True):
     slots: int  # sequences that a worker holds at once; more wait for one to end
     idle_seconds: float
     needs_start: bool = True  # if not, an unknown key starts one
+    iterative: bool = False  # jobs may be postponed, and one without a key is a sequence of its own
 
 
 class Schedule(Struct, frozen=True):

@@ -49,6 +49,9 @@ class Job(Protocol):
 
     def end(self, error: ServingError | None = None, now: bool = False) -> None: ...
 
+    def postpone(self) -> None:
+        """Called during `run`, if sequences are `iterative`: unless it has ended, it is in a later batch too."""
+
 
 class Host(Predictor, Protocol):
     """What a worker offers to hosted code, in any thread. `submit` calls another model, and its sink is

@@ -1,6 +1,8 @@
 """A gateway's socket for the server's own processes, and its use to keep a sequence in one gateway."""
 
 import asyncio
+import contextlib
+import logging
 import socket
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,9 +13,14 @@ from serving.channel.data import End, all_from_wire, all_to_wire, error_to_wire
 from serving.channel.frames import Channel
 from serving.channel.inner import Ask, FromInner, InnerCalls, Replied, Submit, ToInner
 from serving.channel.sockets import connect_to, is_trusted
-from serving.core.errors import Cancelled, ServingError
+from serving.core.declaration import Served
+from serving.core.errors import Cancelled, ServingError, unforeseen
 from serving.core.request import Cancellable, Request, Response, Sink
 from serving.router.router import Router
+
+log = logging.getLogger(__name__)
+
+_SERVED_PLACES = 256
 
 Submitter = Callable[[Request, Sink, bool], Cancellable]
 Asker = Callable[[bytes], Awaitable[bytes]]
@@ -26,6 +33,7 @@ class _Caller:
         self.channel: Channel[ToInner] = Channel(ToInner, self._receive)
         self.channel.closed.add_done_callback(self._cancel_all)
         self.open: dict[int, _Relay] = {}
+        self.served: dict[int, Served] = {}  # what the other end has, by place
         self._submit = submit
         self._ask = ask
 
@@ -48,6 +56,9 @@ class _Caller:
             sink.end(error)
         except asyncio.CancelledError:
             sink.end(Cancelled("the question was withdrawn"))
+        except Exception:
+            log.exception("could not answer a worker's question")
+            sink.end(unforeseen())
 
     def _cancel_all(self, _: object) -> None:
         for relay in list(self.open.values()):
@@ -62,8 +73,15 @@ class _Relay:
         self._id = call_id
 
     def reply(self, response: Response) -> None:
-        outputs = all_to_wire(response.outputs)
-        self._caller.channel.send(Replied(self._id, replace(response, outputs=()), outputs))
+        served, place = response.served, -1
+        if served is not None:
+            place = hash((served.version, served.label)) % _SERVED_PLACES
+            if self._caller.served.get(place) is served:
+                served = None
+            else:
+                self._caller.served[place] = served
+        rest = replace(response, outputs=(), served=served)
+        self._caller.channel.send(Replied(self._id, rest, all_to_wire(response.outputs), place))
 
     def end(self, error: ServingError | None) -> None:
         del self._caller.open[self._id]
@@ -111,11 +129,10 @@ def _call_gateway(address: str) -> InnerCalls:
     calls = InnerCalls(channel.send)
 
     async def stay_connected() -> None:
-        try:
+        with contextlib.suppress(OSError):
             await channel.attach(connect_to(address))
             await channel.closed
-        finally:
-            calls.lose()
+        calls.lose()
 
     task = asyncio.create_task(stay_connected())
     _connections.add(task)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from serving.channel.control import Load
 from serving.channel.frames import BlockingChannel
-from serving.channel.inner import FromInner, InnerCalls
+from serving.channel.inner import FromInner, InnerCall, InnerCalls
 from serving.channel.sockets import connect_to
 from serving.core.errors import DeviceFault, InvalidRequest, ServingError, Unavailable
 from serving.core.options import EngineOptions, Setup
@@ -38,7 +38,12 @@ class WorkerHost:
         self._calls: InnerCalls | None = None
 
     def submit(self, request: Request, sink: Sink) -> Cancellable:
-        return self._connection().submit(request, sink)
+        try:
+            calls = self._connection()
+        except Unavailable as error:
+            sink.end(error)
+            return InnerCall(0, lambda _: None)
+        return calls.submit(request, sink)
 
     def ask(self, question: bytes) -> bytes:
         self._connection().ask(question, answer := _Awaited())

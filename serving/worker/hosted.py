@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from serving.channel.control import Load, Plan, Vetted
 from serving.channel.data import End, Reply, Run, all_from_wire, error_from_wire, from_wire, new_run, to_wire
+from serving.channel.process import free_own_children
 from serving.core.declaration import Schedule
 from serving.core.errors import LoadError
 from serving.core.options import EngineOptions
@@ -62,8 +63,11 @@ class _HostedModel(Candidate):
             self._code.declaration.schedule,
         )
         job.started_us = time.time_ns() // 1000
-        self._code.run([job])
-        send_outboxes([job])
+        job.is_postponed = True
+        while job.is_postponed and not job.is_ended:
+            job.is_postponed = False
+            self._code.run([job])
+            send_outboxes([job])
         while True:  # the supervisor ends a load that hangs
             message, outputs = inbox.get()
             if isinstance(message, End) and message.error is not None:
@@ -78,6 +82,7 @@ def _copy(output: NamedTensor) -> NamedTensor:
 
 def start_hosted(order: Load, options: EngineOptions, folder: Path) -> tuple[HostedCode, Vetted]:
     runtime, host = runtime_of(order.files.dialect), WorkerHost(order, options, folder)
+    free_own_children()
     try:
         code = runtime.host(folder, order.files, host)
         declaration, model = code.declaration, _HostedModel(code)

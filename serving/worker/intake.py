@@ -93,10 +93,14 @@ class Intake:
             del self._routers[descriptor], self._handlers[descriptor]
             channel.close()
             return
+        has_cancelled = False
         for message in messages:
             if isinstance(message, Run):
                 self._queue.add(self._new_job(peer, message))
             elif isinstance(message, Cancel):
                 peer.cancel(message.id)
+                has_cancelled = True
             else:
                 self._queue.unpin(peer, message.id)
+        if has_cancelled:
+            self._queue.heard_cancellations()

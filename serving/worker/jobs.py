@@ -33,7 +33,7 @@ class Job:
 
     __slots__ = (
         *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level"),
-        *("outbox", "peer", "request", "rows", "slot", "started_us"),
+        *("is_postponed", "outbox", "peer", "request", "rows", "slot", "started_us"),
     )
 
     def __init__(self, peer: Peer, request: Run, inputs: Tensors, kind: Hashable, rows: int) -> None:
@@ -45,7 +45,7 @@ class Job:
         self.slot = self.batch_rows = self.started_us = self.ended_us = 0
         self.level = self.arrived = 0.0
         self.expires = math.inf
-        self.is_ended = False
+        self.is_ended = self.is_postponed = False
         self.outbox: list[Reply | End] = []
 
     @property
@@ -68,6 +68,9 @@ class Job:
 
     def end(self, error: ServingError | None = None, now: bool = False) -> None:
         self._post(End(self.request.id, error_to_wire(error)), True, now)
+
+    def postpone(self) -> None:
+        self.is_postponed = True
 
     def _post(self, message: Reply | End, last: bool, now: bool) -> None:
         if self.is_ended:

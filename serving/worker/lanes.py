@@ -13,7 +13,8 @@ from serving.channel.data import Started
 from serving.channel.pulse import Pulse
 from serving.worker.intake import Intake
 from serving.worker.jobs import Engine, Job, send_outboxes
-from serving.worker.queues import JobQueue, SequenceQueue
+from serving.worker.queues import JobQueue
+from serving.worker.sequence_queue import SequenceQueue
 
 _IDLE_SECONDS = 0.25
 _POLL_RESOLUTION_SECONDS = 0.001

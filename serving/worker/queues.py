@@ -8,10 +8,9 @@ import time
 from bisect import insort
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
 from operator import attrgetter
 
-from serving.core.declaration import QueuePolicy, Schedule, SequencePolicy
+from serving.core.declaration import QueuePolicy, Schedule
 from serving.core.errors import QUEUE_FULL, QUEUE_TIMEOUT, DeadlineExceeded, Unavailable
 from serving.worker.jobs import Job, Peer
 
@@ -88,6 +87,9 @@ class JobQueue:
     def unpin(self, peer: Peer, pin: int | None) -> None:
         """None stands for all of the peer's sequences."""
 
+    def heard_cancellations(self) -> None:
+        """A job that is on its way to a batch is dropped when it gets there."""
+
     def _kind_of(self, job: Job) -> Hashable:
         return job.kind if self._max_rows > 1 else None
 
@@ -125,7 +127,7 @@ class JobQueue:
             if count and rows + job.rows > self._max_rows:
                 return preferred or count, 0.0
             count, rows = count + 1, rows + job.rows
-            if self._delay and rows in self._schedule.preferred_rows:
+            if rows in self._schedule.preferred_rows:
                 preferred = count
         if preferred or not self._delay or rows >= self._max_rows:
             return preferred or count, 0.0
@@ -142,61 +144,3 @@ class JobQueue:
             return True
         self.ran([job])
         return False
-
-
-@dataclass
-class _Sequence:
-    slot: int | None = None
-    waiting: deque[Job] = field(default_factory=deque)
-    is_busy: bool = False
-    is_closed: bool = False
-
-
-class SequenceQueue(JobQueue):
-    """Lets one job of each sequence through at a time, and only of those sequences that have a slot."""
-
-    def __init__(self, schedule: Schedule, max_rows: int, policy: SequencePolicy) -> None:
-        super().__init__(schedule, max_rows)
-        self._free = list(range(policy.slots))
-        self._sequences: dict[tuple[Peer, int | None], _Sequence] = {}  # oldest first
-
-    def add(self, job: Job) -> None:
-        if job.request.pin is None:
-            super().add(job)
-            return
-        key = (job.peer, job.request.pin)
-        self._sequences.setdefault(key, _Sequence()).waiting.append(job)
-        self._advance(key)
-
-    def ran(self, jobs: Sequence[Job]) -> None:
-        for key in [(job.peer, job.request.pin) for job in jobs if job.request.pin is not None]:
-            self._sequences[key].is_busy = False
-            self._advance(key)
-
-    def unpin(self, peer: Peer, pin: int | None) -> None:
-        for key in [key for key in self._sequences if key[0] is peer] if pin is None else [(peer, pin)]:
-            if key in self._sequences:
-                self._sequences[key].is_closed = True
-                self._advance(key)
-
-    def _advance(self, key: tuple[Peer, int | None]) -> None:
-        sequence = self._sequences[key]
-        if sequence.slot is None and self._free:
-            sequence.slot = self._free.pop(0)
-        if sequence.slot is None or sequence.is_busy:
-            return
-        if sequence.waiting:
-            job = sequence.waiting.popleft()
-            job.slot, sequence.is_busy = sequence.slot, True
-            super().add(job)
-        elif sequence.is_closed:
-            del self._sequences[key]
-            insort(self._free, sequence.slot)
-            if backlog := next((key for key, other in self._sequences.items() if other.slot is None), None):
-                self._advance(backlog)
-
-
-def queue_for(schedule: Schedule, max_rows: int) -> JobQueue:
-    if schedule.sequences is None:
-        return JobQueue(schedule, max_rows)
-    return SequenceQueue(schedule, max_rows, schedule.sequences)

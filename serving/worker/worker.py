@@ -34,7 +34,7 @@ from serving.worker.hosted import hosted_job, private_copy, start_hosted
 from serving.worker.intake import Intake
 from serving.worker.jobs import Engine, Job, Peer
 from serving.worker.lanes import Lanes
-from serving.worker.queues import queue_for
+from serving.worker.sequence_queue import queue_for
 
 log = logging.getLogger(__name__)
 

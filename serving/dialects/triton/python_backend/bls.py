@@ -23,10 +23,12 @@ _BYTES_PER_RESPONSE = 1024
 class _Inbox:
     """The sink of one call. It always gets at least one response."""
 
-    def __init__(self, request: Request, allows_decoupled: bool, on_response: Callable[[], None]) -> None:
+    def __init__(
+        self, request: Request, allows_decoupled: bool, on_first: Callable[[], None] | None = None
+    ) -> None:
         self._model = request.model
         self._allows_decoupled = allows_decoupled
-        self._on_response = on_response
+        self._on_first = on_first
         self._unread: deque[tuple[InferenceResponse, int]] = deque()
         self._unread_bytes = 0
         self._is_complete = False
@@ -67,7 +69,9 @@ class _Inbox:
             self._unread_bytes += size
             self._is_complete = is_last
             self._changed.notify_all()
-        self._on_response()
+            on_first, self._on_first = self._on_first, None
+        if on_first is not None:
+            on_first()
 
 
 class ResponseIterator(Iterator[InferenceResponse]):
@@ -86,24 +90,26 @@ class ResponseIterator(Iterator[InferenceResponse]):
 
 
 def call(request: Request, decoupled: bool) -> InferenceResponse | ResponseIterator:
-    responses = ResponseIterator(_Inbox(request, decoupled, lambda: None))
+    responses = ResponseIterator(_Inbox(request, decoupled))
     return responses if decoupled else next(responses)
 
 
-async def call_async(request: Request, decoupled: bool) -> InferenceResponse | ResponseIterator:
-    loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+def call_async(request: Request, decoupled: bool) -> asyncio.Future[InferenceResponse | ResponseIterator]:
+    """The call starts at once, and not when it is awaited."""
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[InferenceResponse | ResponseIterator] = loop.create_future()
+
+    def settle() -> None:
+        if not outcome.done():
+            outcome.set_result(responses if decoupled else next(responses))
 
     def wake() -> None:
         with contextlib.suppress(RuntimeError):  # the model has closed its loop
-            loop.call_soon_threadsafe(arrived.set)
+            loop.call_soon_threadsafe(settle)
 
     responses = ResponseIterator(_Inbox(request, decoupled, wake))
-    try:
-        await arrived.wait()
-    except asyncio.CancelledError:
-        responses.cancel()
-        raise
-    return responses if decoupled else next(responses)
+    outcome.add_done_callback(lambda _: responses.cancel() if outcome.cancelled() else None)
+    return outcome
 
 
 def _is_decoupled(response: Response) -> bool:

@@ -16,7 +16,7 @@ from serving.dialects.triton.python_backend import metrics
 from serving.dialects.triton.python_backend.context import context
 from serving.dialects.triton.python_backend.errors import TritonModelException, describe
 from serving.dialects.triton.python_backend.logger import Logger
-from serving.dialects.triton.python_backend.request import InferenceRequest, request_for
+from serving.dialects.triton.python_backend.request import RELEASE_RESCHEDULE, InferenceRequest, request_for
 from serving.dialects.triton.python_backend.response import InferenceResponse
 from serving.dialects.triton.python_backend.sender import InferenceResponseSender, Select, end_abandoned_jobs
 
@@ -31,6 +31,8 @@ class PythonModel:
         self._select = select
         self._outputs = [output.name for output in config.output]
         self._is_decoupled: bool = config.model_transaction_policy.decoupled
+        # Whether a request is rescheduled is known only once `execute` is done.
+        self._runs_concurrently = self._is_decoupled and not config.sequence_batching.iterative_sequence
         self._may_rerun = declaration.rerun == "always" and not self._is_decoupled
         threading.Thread(target=end_abandoned_jobs, name="abandoned", daemon=True).start()
 
@@ -68,13 +70,16 @@ class PythonModel:
             # A list of its own, which the model may empty.
             returned = self._model.execute(list(requests))
             if inspect.iscoroutine(returned):
-                if self._is_decoupled:
+                if self._runs_concurrently:
                     self._start(self._stream(returned, senders))
                     return None
                 returned = self._start(_caught(returned)).result()
                 if isinstance(returned, BaseException):
                     raise returned
             self._answer(requests, senders, returned, now)
+            for job, request, sender in zip(jobs, requests, senders, strict=True):
+                if request.release_flags == RELEASE_RESCHEDULE:
+                    self._reschedule(job, sender)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             return describe(error)
         return None
@@ -102,6 +107,14 @@ class PythonModel:
                     sender.deliver(response, True, now)
                 except Exception as error:
                     _fail([sender], describe(error))
+
+    def _reschedule(self, job: Job, sender: InferenceResponseSender) -> None:
+        sequences = self.declaration.schedule.sequences
+        if sequences is None or not sequences.iterative:
+            _fail([sender], "TRITONSERVER_REQUEST_RELEASE_RESCHEDULE needs `iterative_sequence: true`")
+        else:
+            sender.is_superseded = True
+            job.postpone()
 
     async def _stream(self, execution: Coroutine[Any, Any, object], senders: _Senders) -> None:
         """Runs beside later batches."""

@@ -1,5 +1,6 @@
 """A request: one that a model is given, or one that it makes of another model."""
 
+from asyncio import Future
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -103,8 +104,8 @@ class InferenceRequest:
     def exec(self, decoupled: bool = False) -> InferenceResponse | bls.ResponseIterator:
         return bls.call(self._to_core(), decoupled)
 
-    async def async_exec(self, decoupled: bool = False) -> InferenceResponse | bls.ResponseIterator:
-        return await bls.call_async(self._to_core(), decoupled)
+    def async_exec(self, decoupled: bool = False) -> Future[InferenceResponse | bls.ResponseIterator]:
+        return bls.call_async(self._to_core(), decoupled)
 
     def _to_core(self) -> Request:
         key, flags = self._correlation_id, self._flags

@@ -23,7 +23,7 @@ _abandoned: SimpleQueue[Job] = SimpleQueue()
 class InferenceResponseSender:
     """Any thread may use it."""
 
-    __slots__ = ("_has_replied", "_is_decoupled", "_job", "_lock", "_select", "is_closed")
+    __slots__ = ("_has_replied", "_is_decoupled", "_job", "_lock", "_select", "is_closed", "is_superseded")
 
     def __init__(self, job: Job, select: Select, is_decoupled: bool) -> None:
         self._job = job
@@ -31,6 +31,7 @@ class InferenceResponseSender:
         self._is_decoupled = is_decoupled
         self._lock = threading.Lock()
         self._has_replied = self.is_closed = False
+        self.is_superseded = False  # its job will run again, with another sender
 
     def is_cancelled(self) -> bool:
         return self._job.cancelled
@@ -71,7 +72,7 @@ class InferenceResponseSender:
                 self._job.end(to_serving_error(message), now=True)
 
     def __del__(self) -> None:
-        if not self.is_closed:
+        if not (self.is_closed or self.is_superseded):
             _abandoned.put(self._job)  # a collection may strike while this thread holds the socket's lock
 
 
