@@ -6,7 +6,17 @@ from msgspec import Struct
 
 DYNAMIC = -1
 
-Format = Literal["paddle", "paddle_pir", "onnx", "torchscript", "torch_export", "code"]
+Format = Literal[
+    "paddle",
+    "paddle_pir",
+    "onnx",
+    "torchscript",
+    "torch_export",
+    "openvino_ir",
+    "tf_graphdef",
+    "tf_savedmodel",
+    "code",
+]
 
 
 class TensorSpec(Struct, frozen=True):

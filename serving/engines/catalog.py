@@ -14,6 +14,9 @@ REFERENCE_ENGINES: dict[Format, EngineName] = {
     "onnx": "onnxruntime",
     "torchscript": "torch",
     "torch_export": "torch",
+    "openvino_ir": "openvino",
+    "tf_graphdef": "openvino",
+    "tf_savedmodel": "openvino",
 }
 OPENVINO_FORMATS = ("paddle", "onnx")
 # The layout is judged last: until the launches are captured, they hide what it gains.

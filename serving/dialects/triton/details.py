@@ -9,16 +9,24 @@ from tritonclient.grpc import model_config_pb2
 _CACHED_VERSIONS = 1024
 
 
+class ModelNames(NamedTuple):
+    """A tensor engine's own names, by the config's. A sequence's controls and states are among them."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
 class Details(NamedTuple):
     config: Any  # a `ModelConfig`, which is shared and so must not be changed
     labels: dict[str, list[str]]  # by output
+    names: ModelNames | None = None  # None for a Python model
 
 
-def pack_details(config: Any, labels: dict[str, list[str]]) -> bytes:
-    return msgspec.msgpack.encode((config.SerializeToString(deterministic=True), labels))
+def pack_details(config: Any, labels: dict[str, list[str]], names: ModelNames | None = None) -> bytes:
+    return msgspec.msgpack.encode((config.SerializeToString(deterministic=True), labels, names))
 
 
 @lru_cache(_CACHED_VERSIONS)
 def read_details(packed: bytes) -> Details:
-    config, labels = msgspec.msgpack.decode(packed)
-    return Details(model_config_pb2.ModelConfig.FromString(config), labels)
+    config, labels, names = msgspec.msgpack.decode(packed)
+    return Details(model_config_pb2.ModelConfig.FromString(config), labels, names and ModelNames(*names))
