@@ -50,7 +50,7 @@ class Job(Protocol):
     def end(self, error: ServingError | None = None, now: bool = False) -> None: ...
 
     def postpone(self) -> None:
-        """Called during `run`, if sequences are `iterative`: unless it has ended, it is in a later batch too."""
+        """Only in `run`, for `iterative` sequences: unless it has ended, it joins a later batch too."""
 
 
 class Host(Predictor, Protocol):
@@ -60,6 +60,7 @@ class Host(Predictor, Protocol):
     model: str
     slot: int
     options: EngineOptions
+    has_predecessor: bool  # another version serves until this one has loaded
 
     def ask(self, question: bytes) -> bytes:
         """Waits for the dialect's manager. Raises `ServingError`."""

@@ -32,6 +32,7 @@ class WorkerHost:
         self.model = order.model
         self.slot = order.slot
         self.options = options
+        self.has_predecessor = order.checks is not None
         self._order = order
         self._folder = folder
         self._connecting = threading.Lock()

@@ -73,7 +73,7 @@ class SequenceQueue(JobQueue):
             self.heard_cancellations()
 
     def heard_cancellations(self) -> None:
-        """A slot may not come free for hours, and until a job is ended it counts against the server's limit."""
+        """A slot may stay taken for hours, and until a job has ended it counts against the limits."""
         for key, sequence in list(self._backlog.items()):
             for job in [job for job in sequence.waiting if job.cancelled]:
                 sequence.waiting.remove(job)

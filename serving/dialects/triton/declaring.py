@@ -95,7 +95,11 @@ def _schedule(config: ModelConfig) -> Schedule:
             max_rows=rows,
             delay=strategy.max_queue_delay_microseconds / _MICROSECONDS,
             preferred_rows=tuple(sequences.oldest.preferred_batch_size),
-            sequences=SequencePolicy(slots, sequences.max_sequence_idle_microseconds / _MICROSECONDS),
+            sequences=SequencePolicy(
+                slots,
+                sequences.max_sequence_idle_microseconds / _MICROSECONDS,
+                iterative=sequences.iterative_sequence,
+            ),
         )
     if not config.HasField("dynamic_batching"):
         return alone

@@ -1,13 +1,15 @@
 """What a worker hosts for this dialect: Python models, and any model that keeps sequences."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from serving.core.declaration import Declaration
+from serving.core.errors import InternalError, LoadError
 from serving.core.runtime import Host, HostedCode, Job
-from serving.core.spec import ModelFiles, ModelSpec
+from serving.core.spec import ModelFiles, ModelSpec, TensorSpec
 from serving.core.tensor import NamedTensor, Tensors
+from serving.dialects.triton.declaring import declare
+from serving.dialects.triton.details import read_details
 from serving.dialects.triton.python_backend.environment import site_packages
 from serving.dialects.triton.python_backend.loading import load
 from serving.dialects.triton.python_backend.model import PythonModel
@@ -28,7 +30,9 @@ def host(folder: Path, files: ModelFiles, host: Host) -> HostedCode:
         wrap = partial(PythonModel, model, declaration)
     else:
         spec, run = host.open_engine()
-        declaration = _declare_tensor_model(files, spec)
+        declaration = declare(files, spec)
+        if not spec.outputs:
+            run = _with_config_names(run, files, spec)
         wrap = partial(TensorModel, run, files.format != "torchscript", declaration)
     own = signature(declaration)
 
@@ -40,7 +44,22 @@ def host(folder: Path, files: ModelFiles, host: Host) -> HostedCode:
     return SequenceModel(folder, declaration, select, wrap)
 
 
-def _declare_tensor_model(files: ModelFiles, spec: ModelSpec) -> Declaration:
-    from serving.dialects.triton.runtime import declare
+def _with_config_names(
+    run: Callable[[Tensors], Tensors], files: ModelFiles, spec: ModelSpec
+) -> Callable[[Tensors], Tensors]:
+    """For a model that shows its outputs only by running."""
 
-    return declare(files, spec)
+    @cache
+    def pair(shown: tuple[str, ...]) -> dict[str, str]:
+        try:
+            declaration = declare(files, ModelSpec(spec.inputs, tuple(map(TensorSpec, shown))))
+        except LoadError as error:
+            raise InternalError(str(error)) from None
+        names = read_details(declaration.details).names
+        return names.outputs if names else {}
+
+    def renamed(inputs: Tensors) -> Tensors:
+        outputs = run(inputs)
+        return {name: outputs[own] for name, own in pair(tuple(outputs)).items()}
+
+    return renamed

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import shutil
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from serving.dialects.triton.questions import (
     IndexEntry,
     Load,
     Notice,
+    NotReady,
     Reports,
     Shared,
     Unload,
@@ -86,6 +88,13 @@ class RepositoryManager:
                 answer, shared = self._shared.answer(body)
                 await self._announce(replace(self._notice, shared=shared))
                 return answer
+            case NotReady() as word:
+                kept = [
+                    old
+                    for old in self._notice.not_ready
+                    if old.until > time.monotonic() and replace(old, until=word.until) != word
+                ]
+                await self._announce(replace(self._notice, not_ready=(*kept, word)))
             case Load() | Unload() as call:
                 await self._control(call)
         return b""

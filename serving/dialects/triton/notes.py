@@ -12,7 +12,7 @@ _IDLE_FIELDS = (
     *("model_operations", "optimization.graph", "optimization.priority", "optimization.cuda"),
     *("optimization.execution_accelerators", "optimization.eager_batching"),
     *("optimization.gather_kernel_buffer_threshold", "dynamic_batching.preserve_ordering"),
-    *("sequence_batching.iterative_sequence", "sequence_batching.direct.minimum_slot_utilization"),
+    *("sequence_batching.direct.minimum_slot_utilization"),
     *("sequence_batching.oldest.preserve_ordering", "instance_group.rate_limiter", "instance_group.profile"),
     *("instance_group.secondary_devices", "instance_group.host_policy", "instance_group.passive"),
     *("input.is_shape_tensor", "input.is_non_linear_format_io"),

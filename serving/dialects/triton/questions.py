@@ -43,7 +43,16 @@ class Shared(Struct, tag=True):
     body: bytes
 
 
-Question = Index | Load | Unload | Reports | Shared
+class NotReady(Struct, frozen=True, tag=True):
+    """A Python model's `is_ready` says no. It lapses by itself, since the worker may die."""
+
+    name: str
+    label: str
+    slot: int
+    until: float  # on time.monotonic()
+
+
+Question = Index | Load | Unload | Reports | Shared | NotReady
 
 
 class IndexEntry(Struct, omit_defaults=True):
@@ -62,6 +71,7 @@ ReportsAnswer = list[WorkerReport]
 class Notice(Struct, frozen=True):
     healthy: bool = False  # the start is over, and no model that should serve has failed to
     shared: bytes = b""
+    not_ready: tuple[NotReady, ...] = ()
 
 
 def encode(message: Question | IndexAnswer | ReportsAnswer | Notice) -> bytes:

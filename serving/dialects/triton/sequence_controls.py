@@ -42,11 +42,10 @@ class Controls:
 def _key_as(dtype: np.dtype[Any], key: int | str) -> int | bytes:
     if not key:
         return b"" if dtype.hasobject else 0
-    if isinstance(key, str) and dtype.hasobject:
-        return key.encode()
-    if isinstance(key, str) or dtype.hasobject or not np.iinfo(dtype).min <= key <= np.iinfo(dtype).max:
-        wanted = "a string" if dtype.hasobject else f"an integer that fits {dtype}"
-        raise InvalidRequest(f"the model's CONTROL_SEQUENCE_CORRID takes a sequence_id that is {wanted}")
+    if dtype.hasobject:
+        return str(key).encode()
+    if isinstance(key, str) or not np.iinfo(dtype).min <= key <= np.iinfo(dtype).max:
+        raise InvalidRequest(f"the model's CONTROL_SEQUENCE_CORRID takes a sequence_id of type {dtype}")
     return key
 
 

@@ -1,4 +1,4 @@
-"""Wraps a model that has `sequence_batching`. The core has given each sequence a slot, and keeps its order."""
+"""Wraps a model that has `sequence_batching`. The core gives each sequence a slot and keeps its order."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from serving.dialects.triton.details import read_details
 from serving.dialects.triton.python_backend.sender import Select
 from serving.dialects.triton.sequence_controls import Controls, blank, initial_state
 
-_WARM_UP = SequenceStep(0, start=True, end=True)
+_LONE_STEP = SequenceStep(0, start=True, end=True)
 
 
 class _NullRequest:
@@ -47,13 +47,16 @@ class SequenceModel:
     def __init__(
         self, folder: Path, declaration: Declaration, select: Select, wrap: Callable[[Select], HostedCode]
     ) -> None:
-        config = read_details(declaration.details).config
+        config, _, names = read_details(declaration.details)
+        self._own_inputs, own_outputs = names or ({}, {})
         batching = config.sequence_batching
         self.declaration = declaration
         self._select = select
         self._controls = Controls(config)
         self._initial = initial_state(folder, config)
-        self._state_inputs = {state.output_name: state.input_name for state in batching.state}
+        self._state_inputs = {
+            own_outputs.get(s.output_name, s.output_name): s.input_name for s in batching.state
+        }
         self._states: dict[int, tuple[int | str, Tensors]] = {}  # by slot, with its sequence's key
         self._is_direct = config.max_batch_size > 0 and not batching.HasField("oldest")
         self._model = wrap(self._keep_state)
@@ -61,7 +64,7 @@ class SequenceModel:
     def run(self, jobs: Sequence[Job]) -> None:
         ready = [job for job in jobs if self._add_inputs(job)]
         if ready:
-            self._model.run(self._by_slot(ready) if self._is_direct and ready[0].request.sequence else ready)
+            self._model.run(self._by_slot(ready) if self._is_direct else ready)
 
     def report(self) -> bytes:
         return self._model.report()
@@ -70,7 +73,7 @@ class SequenceModel:
         self._model.close()
 
     def _add_inputs(self, job: Job) -> bool:
-        step = job.request.sequence or _WARM_UP
+        step = job.request.sequence or _LONE_STEP
         if step.start or job.slot not in self._states or self._states[job.slot][0] != step.key:
             self._states[job.slot] = step.key, dict(self._initial)
         try:
@@ -79,8 +82,7 @@ class SequenceModel:
         except ServingError as error:
             job.end(error)
             return False
-        # A warm-up may bring its own.
-        job.inputs = job.inputs | added if job.request.sequence else added | job.inputs
+        job.inputs |= self._as_the_model_knows(added)
         return True
 
     def _by_slot(self, jobs: Sequence[Job]) -> list[Job]:
@@ -90,7 +92,10 @@ class SequenceModel:
 
     def _null_job(self, slot: int, like: Job) -> Job:
         inputs = {name: Tensor(blank(own.array.shape, own.array.dtype)) for name, own in like.inputs.items()}
-        return NullJob(slot, inputs | self._controls.tensors(None))
+        return NullJob(slot, inputs | self._as_the_model_knows(self._controls.tensors(None)))
+
+    def _as_the_model_knows(self, tensors: Tensors) -> Tensors:
+        return {self._own_inputs.get(name, name): tensor for name, tensor in tensors.items()}
 
     def _keep_state(self, job: Job, outputs: Tensors) -> Sequence[NamedTensor]:
         if isinstance(job, NullJob):

@@ -39,6 +39,7 @@ class ConfigSignature(Signature):
         self._max_rows: int = config.max_batch_size
         self._is_python = names is None
         self._has_sequences: bool = config.HasField("sequence_batching")
+        self._is_iterative: bool = config.sequence_batching.iterative_sequence
         self._fed = {t.name: _Port(t, inputs.get(t.name, t.name), self._max_rows > 0) for t in config.input}
         self._fetched = {
             t.name: _Port(t, outputs.get(t.name, t.name), self._max_rows > 0) for t in config.output
@@ -131,7 +132,7 @@ class ConfigSignature(Signature):
             )
 
     def _check_step(self, request: Request, rows: int | None) -> None:
-        if request.sequence is None or not request.sequence.key:
+        if not (self._is_iterative or (request.sequence and request.sequence.key)):
             raise InvalidRequest(
                 f"inference request to model '{self._model}' must specify a non-zero or non-empty "
                 "correlation ID"

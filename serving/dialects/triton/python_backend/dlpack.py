@@ -4,6 +4,7 @@ numpy holds neither GPU memory nor bfloat16. Those pass through the framework th
 """
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,11 @@ def array_from(source: Any) -> Array:
             array = cupy.from_dlpack(source).get()
         else:
             raise TritonModelException(f"cannot read this DLPack tensor: {error}") from None
-    return array
+    if array.flags.writeable:
+        return array
+    # numpy takes every capsule of the older kind, which cannot say, for read-only.
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 def capsule_of(array: Array, **options: Any) -> Any:

@@ -21,6 +21,7 @@ from serving.dialects.triton.python_backend import utils
 from serving.dialects.triton.python_backend.auto_complete import auto_complete
 from serving.dialects.triton.python_backend.context import context
 from serving.dialects.triton.python_backend.errors import describe
+from serving.dialects.triton.python_backend.readiness import Readiness
 
 
 def load(folder: Path, files: ModelFiles, host: Host) -> tuple[Any, Declaration]:
@@ -39,6 +40,8 @@ def load(folder: Path, files: ModelFiles, host: Host) -> tuple[Any, Declaration]
         model = model_class()
         if hasattr(model, "initialize"):
             model.initialize(_arguments(folder, files, host, read_details(declaration.details).config))
+    if hasattr(model, "is_ready"):
+        Readiness(model.is_ready, files.label).watch()
     return model, declaration
 
 
@@ -78,6 +81,6 @@ def _arguments(folder: Path, files: ModelFiles, host: Host, config: Any) -> dict
         "model_version": files.label,
         "model_repository": str(folder),
         "model_instance_kind": "MODEL" if is_own_choice else "CPU" if gpu is None else "GPU",
-        "model_instance_name": f"{group.name if group and group.name else host.model + '_0'}_{host.slot}",
+        "model_instance_name": f"{group.name if group and group.name else host.model}_{host.slot}",
         "model_instance_device_id": str(gpu or 0),
     }

@@ -4,8 +4,6 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import Future
-from functools import cached_property
 from typing import Any
 
 from serving.core.declaration import Declaration
@@ -71,9 +69,9 @@ class PythonModel:
             returned = self._model.execute(list(requests))
             if inspect.iscoroutine(returned):
                 if self._runs_concurrently:
-                    self._start(self._stream(returned, senders))
+                    asyncio.run_coroutine_threadsafe(self._stream(returned, senders), context.loop)
                     return None
-                returned = self._start(_caught(returned)).result()
+                returned = asyncio.run_coroutine_threadsafe(_caught(returned), context.loop).result()
                 if isinstance(returned, BaseException):
                     raise returned
             self._answer(requests, senders, returned, now)
@@ -120,16 +118,6 @@ class PythonModel:
         """Runs beside later batches."""
         if isinstance(returned := await _caught(execution), BaseException):
             _fail(senders, describe(returned))
-
-    def _start(self, work: Coroutine[Any, Any, object]) -> Future[object]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        """In a thread of its own, so that a model's tasks go on between batches."""
-        loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, name="execute", daemon=True).start()
-        return loop
 
 
 async def _caught(execution: Coroutine[Any, Any, object]) -> object:

@@ -13,7 +13,7 @@ from serving.dialects.triton.python_backend.errors import TritonModelException
 
 
 class Tensor:
-    __slots__ = ("_array", "_name")
+    __slots__ = ("_array", "_name", "_sent")
 
     def __init__(self, name: str, numpy_array: Array) -> None:
         if not isinstance(name, str) or not isinstance(numpy_array, np.ndarray | np.generic):
@@ -28,6 +28,8 @@ class Tensor:
             raise TritonModelException(f"tensor {name!r} is {array.dtype}, which is not supported")
         self._name = name
         self._array = array
+        # Numbers are sent as they are by then, and strings as they are now.
+        self._sent = as_strings(array) if array.dtype.kind in STRING_KINDS else array
 
     @staticmethod
     def from_dlpack(name: str, tensor: Any) -> "Tensor":
@@ -62,16 +64,12 @@ def from_core(name: str, array: Array) -> Tensor:
     """Skips the checks, which the gateway has made."""
     tensor = Tensor.__new__(Tensor)
     tensor._name, tensor._array = name, array
+    tensor._sent = array.copy() if array.dtype.hasobject else array
     return tensor
 
 
 def to_core(tensors: Iterable[Tensor]) -> core.Tensors:
-    return {
-        each._name: core.Tensor(
-            as_strings(each._array) if each._array.dtype.kind in STRING_KINDS else each._array
-        )
-        for each in tensors
-    }
+    return {each._name: core.Tensor(each._sent) for each in tensors}
 
 
 def checked_tensors(tensors: Iterable[Tensor], what: str) -> list[Tensor]:

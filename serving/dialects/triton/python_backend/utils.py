@@ -1,11 +1,13 @@
 """What models import as `triton_python_backend_utils`. Only a worker that hosts one gives it that name."""
 
+# ruff: noqa: F401
 from typing import Any
 
 from serving.dialects.triton.python_backend import request, sender
 from serving.dialects.triton.python_backend.auto_complete import ModelConfig
 from serving.dialects.triton.python_backend.bls import ResponseIterator
 from serving.dialects.triton.python_backend.context import context
+from serving.dialects.triton.python_backend.control import is_model_ready, load_model, unload_model
 from serving.dialects.triton.python_backend.datatypes import (
     TRITON_STRING_TO_NUMPY,
     deserialize_bytes_tensor,

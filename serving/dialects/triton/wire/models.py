@@ -1,5 +1,6 @@
 """The served models as this protocol shows them, whichever dialect loaded them."""
 
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,10 +9,11 @@ from tritonclient.grpc import model_config_pb2
 
 from serving.core.declaration import Declaration, Served
 from serving.core.dialect import Backend
-from serving.core.errors import NotFound, Unavailable, quote
+from serving.core.errors import InvalidRequest, NotFound, Unavailable, quote
 from serving.core.spec import DYNAMIC, ModelSpec, TensorSpec
 from serving.core.tensor import DTYPE_BY_NAME
 from serving.dialects.triton.details import Details, read_details
+from serving.dialects.triton.questions import read_notice
 from serving.dialects.triton.wire.statuses import unknown_model
 from serving.dialects.triton.wire.tensors import DATATYPES
 
@@ -28,9 +30,15 @@ class Models:
         self.is_repository = backend.config.dialect == "triton"
 
     def label(self, version: str) -> str:
-        if self.is_repository:
-            return version.lstrip("0") or version
-        return "" if version == ONLY_VERSION else version
+        if not version:
+            return ""
+        if not (version.isascii() and version.isdigit()):
+            # Triton's own example client looks for these words.
+            raise InvalidRequest(
+                f"failed to get model version from specified version string {quote(version)}"
+            )
+        label = version.lstrip("0") or "0"
+        return "" if label == ONLY_VERSION and not self.is_repository else label
 
     def served(self, name: str, version: str) -> Served | None:
         """None while its first version loads."""
@@ -39,12 +47,6 @@ class Models:
         except NotFound:
             raise unknown_model(name, version) from None
 
-    def served_if_any(self, name: str, version: str) -> Served | None:
-        try:
-            return self.served(name, version)
-        except NotFound:
-            return None
-
     def details(self, name: str, version: str) -> Details:
         served = self.served(name, version)
         if served is None:
@@ -52,7 +54,13 @@ class Models:
         return details_of(served.declaration)
 
     def is_ready(self, name: str, version: str) -> bool:
-        return self._backend.has_worker(name, self.label(version))
+        if not self._backend.has_worker(name, self.label(version)):
+            return False
+        served = self.served(name, version)
+        return not any(
+            served and (word.name, word.label) == (name, served.label) and word.until > time.monotonic()
+            for word in (read_notice(self._backend.notice).not_ready if self.is_repository else ())
+        )
 
     def versions(self, name: str) -> list[str]:
         labels = [label for label in self._backend.labels().get(name, ()) if label]
