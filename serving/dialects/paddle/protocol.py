@@ -9,6 +9,7 @@ from serving.core.errors import ServingError
 from serving.core.request import Predictor
 from serving.dialects.paddle.baidu_std import BaiduStd
 from serving.dialects.paddle.inference import JSON, METHODS, PROTOBUF, SERVICE, STATUSES, Inference
+from serving.dialects.paddle.naming import NamedModels
 from serving.dialects.paddle.settings import read_settings
 
 _PROTOBUF_TYPES = (b"application/proto", b"application/x-protobuf")
@@ -83,15 +84,16 @@ class _Service:
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:
-    model = read_settings(backend.config).name
-    service = _Service(backend, model)
+    if role == "metrics":
+        return Endpoints()
+    is_own = backend.config.dialect == "paddle"
+    predictor: Predictor = backend if is_own else NamedModels(backend)
+    model = read_settings(backend.config).name if is_own else ""
+    service = _Service(predictor, model)
+    handlers = dict.fromkeys(METHODS, grpc.unary_unary_rpc_method_handler(service.handle_grpc))
     paths = [f"/{name}/{method}".encode() for name in (SERVICE.name, SERVICE.full_name) for method in METHODS]
     return Endpoints(
         http=dict.fromkeys(paths, service),
-        grpc={
-            SERVICE.full_name: dict.fromkeys(
-                METHODS, grpc.unary_unary_rpc_method_handler(service.handle_grpc)
-            )
-        },
-        framings=[BaiduStd(backend, model)],
+        grpc={} if role == "http" else {SERVICE.full_name: handlers},
+        framings=[BaiduStd(predictor, model)],
     )

@@ -1,19 +1,29 @@
 """KServe's v2 protocol with Triton's extensions, by the role of the port."""
 
+from functools import partial
+
 from serving.core.dialect import Backend, Endpoints
+from serving.dialects.triton.wire.control import Control
 from serving.dialects.triton.wire.grpc_service import grpc_services
+from serving.dialects.triton.wire.http_calls import AwaitedEndpoint
 from serving.dialects.triton.wire.http_routes import HttpRoutes
 from serving.dialects.triton.wire.inference import Inferences
+from serving.dialects.triton.wire.options import read_options
 from serving.dialects.triton.wire.regions import Regions
 from serving.dialects.triton.wire.service import Service
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:
+    """Any role but Triton's three is another dialect's port, which gets both HTTP and gRPC."""
     if role == "metrics":
-        return Endpoints()
-    service = Service(backend)
-    inferences = Inferences(backend, Regions(dict, backend.config.limits.max_body_bytes), "")
+        from serving.dialects.triton.wire.metrics import serve_metrics  # other servers are spared its imports
+
+        return Endpoints({b"/metrics": AwaitedEndpoint({b"GET": partial(serve_metrics, backend)})})
+    options, service, control = read_options(backend.config), Service(backend), Control(backend)
+    regions = Regions(control.manager.regions, backend.config.limits.max_pending_bytes)
+    pattern = options.grpc_header_pattern if role == "grpc" else options.http_header_pattern
+    inferences = Inferences(backend, regions, pattern)
     return Endpoints(
-        find_http=HttpRoutes(service, inferences).find if role != "grpc" else None,
-        grpc=grpc_services(service, inferences) if role != "http" else {},
+        find_http=None if role == "grpc" else HttpRoutes(service, control, inferences).find,
+        grpc={} if role == "http" else grpc_services(service, control, inferences),
     )

@@ -20,7 +20,7 @@ from serving.machine import (
     visible_gpus,
 )
 
-_SPOKEN = ("triton",)
+_SPOKEN = ("triton", "paddle")
 _EVERY_ADDRESS = "0.0.0.0"
 _BATCH_KEY = "default-max-batch-size"
 

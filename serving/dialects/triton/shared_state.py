@@ -1,11 +1,11 @@
-"""What all gateways must agree on, and so the supervisor keeps: shared memory regions and log settings."""
+"""What all gateways must agree on, and so the supervisor keeps: the regions of shared memory."""
 
 import os
 import stat
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from serving.core.config import ServerConfig
 from serving.core.errors import InvalidRequest, NotFound, quote
@@ -21,10 +21,6 @@ class Region(Struct, frozen=True):
     byte_size: int
     path: str  # of the supervisor's descriptor
     identity: tuple[int, int]  # its device and inode, since a descriptor's number is used again
-
-
-class State(Struct):
-    regions: dict[str, Region] = field(default_factory=dict)
 
 
 class Register(Struct, tag=True):
@@ -44,19 +40,19 @@ def unknown_region(name: str) -> NotFound:
 
 class SharedState:
     def __init__(self, config: ServerConfig) -> None:
-        self._state = State()
+        self._regions: dict[str, Region] = {}
         self._descriptors: dict[str, int] = {}
 
     def answer(self, body: bytes) -> tuple[bytes, bytes]:
-        """The answer, and the new state."""
+        """The answer, and every region by its name."""
         change = msgspec.msgpack.decode(body, type=Register | Unregister)
         if isinstance(change, Register):
             self._register(change)
         else:
             for name in [name for name in self._descriptors if change.name in (name, "")]:
-                del self._state.regions[name]
+                del self._regions[name]
                 os.close(self._descriptors.pop(name))
-        return b"", msgspec.msgpack.encode(self._state)
+        return b"", msgspec.msgpack.encode(self._regions)
 
     def _register(self, asked: Register) -> None:
         if not 0 < len(asked.name) <= _MAX_NAME_CHARACTERS:
@@ -75,7 +71,7 @@ class SharedState:
                 f"but shared memory {quote(asked.key)} has {found.st_size}"
             )
         self._descriptors[asked.name] = descriptor
-        self._state.regions[asked.name] = Region(
+        self._regions[asked.name] = Region(
             asked.key,
             asked.offset,
             asked.byte_size,

@@ -1,8 +1,10 @@
 """The real Triton and perf_analyzer. `python -m tests.compat.triton.peer` installs them."""
 
+import contextlib
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -54,12 +56,13 @@ class RealTriton:
     def __init__(self, repository: Path, log: Path, *flags: str) -> None:
         self.port, self.grpc_port, self.metrics_port = free_port(), free_port(), free_port()
         self.log = log
+        self._prefix = f"hotserve_peer_{os.getpid()}_{self.port}_"
         command = [
             _SERVER / "bin/tritonserver",
             f"--model-repository={repository}",
             f"--backend-directory={_SERVER / 'backends'}",
+            f"--backend-config=python,shm-region-prefix-name={self._prefix}",
             "--allow-gpu-metrics=false",
-            "--exit-timeout-secs=1",
             *flags,
         ]
         for name, port in {"http": self.port, "grpc": self.grpc_port, "metrics": self.metrics_port}.items():
@@ -70,7 +73,9 @@ class RealTriton:
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         with log.open("w") as stream:
-            self.process = subprocess.Popen(command, env=variables, stdout=stream, stderr=stream)
+            self.process = subprocess.Popen(
+                command, env=variables, stdout=stream, stderr=stream, process_group=0
+            )
         try:
             wait_until(self._is_ready)
         except BaseException:
@@ -87,12 +92,12 @@ class RealTriton:
             return False
 
     def stop(self) -> None:
-        self.process.terminate()  # so that it removes its shared memory
-        try:
-            self.process.wait(20)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        """Its models' processes and their shared memory can outlive it."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        for region in Path("/dev/shm").glob(f"{self._prefix}*"):
+            region.unlink(missing_ok=True)
 
     def __enter__(self):
         return self

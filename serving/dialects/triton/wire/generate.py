@@ -100,7 +100,7 @@ def _decode(body: Bytes, config: Any, request: Request) -> Decoded:
         if tensor.name in fields
     ]
     try:
-        request.name = msgspec.json.decode(fields.pop("id", b'""'), type=str)
+        request.name = msgspec.json.decode(fields.get("id", b'""'), type=str)
         parameters = msgspec.json.decode(fields.pop("parameters", b"{}"), type=dict[str, Raw]) | fields
         scalars: Parameters = {
             key: msgspec.json.decode(text, type=str | int | float | bool) for key, text in parameters.items()

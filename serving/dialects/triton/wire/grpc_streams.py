@@ -10,7 +10,7 @@ from tritonclient.grpc import service_pb2 as pb
 
 from serving.core.errors import ServingError
 from serving.core.protobuf_wire import DELIMITED, field_prefix
-from serving.core.request import Parameters, Request, Response
+from serving.core.request import Parameters, Request
 from serving.dialects.triton.wire import protobuf_codec
 from serving.dialects.triton.wire.grpc_inference import forwarded_metadata
 from serving.dialects.triton.wire.inference import Inferences, encoding_cost, shared_size
@@ -33,7 +33,8 @@ async def infer_stream(inferences: Inferences, _: object, context: Any) -> None:
             except ServingError as error:
                 if errors_close:
                     raise
-                message = _encode_error(event, error)
+                # Clients tell an error by its message, which therefore cannot be empty.
+                message = _encode_bare(event, str(error) or "the model gave an error")
             if message is not None:
                 await context.write(message)
     except ServingError as error:
@@ -80,8 +81,7 @@ async def _encode(inferences: Inferences, event: Event) -> bytes | None:
     if content is None:
         if event.source.is_decoupled and not asked.wants_empty_final:
             return None
-        request = asked.request
-        content = Response("", served=inferences.models.served_if_any(request.model, request.label))
+        return _encode_bare(event)
     response = replace(content, parameters={**(content.parameters or {}), _FINAL: event.is_final})
 
     def encode() -> bytes:
@@ -91,9 +91,11 @@ async def _encode(inferences: Inferences, event: Event) -> bytes | None:
     return await converted(encoding_cost(asked, response), encode)
 
 
-def _encode_error(event: Event, error: ServingError) -> bytes:
-    flags: Parameters | None = {_FINAL: event.is_final} if event.source.is_decoupled else None
-    envelope = protobuf_codec.write_envelope(event.source.asked.request.name, flags)
-    # Clients tell an error by its message, which therefore cannot be empty.
-    message = pb.ModelStreamInferResponse(error_message=str(error) or "the model gave an error")
+def _encode_bare(event: Event, error_message: str = "") -> bytes:
+    request = event.source.asked.request
+    message = pb.ModelStreamInferResponse(
+        error_message=error_message,
+        infer_response={"model_name": request.model, "model_version": request.label},
+    )
+    envelope = protobuf_codec.write_envelope(request.name, {_FINAL: event.is_final})
     return b"".join([message.SerializeToString(), field_prefix(_RESPONSE, len(envelope)), envelope])

@@ -37,7 +37,7 @@ class _HttpInference(Inference):
         return json_codec.encode_response(asked, response, outputs)
 
     def _answer(self, version: str, parts: list[Bytes]) -> None:
-        if len(parts) == 1:
+        if len(parts) == 1 or not any(map(len, parts[1:])):
             self.exchange.respond(200, _TEXT_HEAD % version.encode(), parts)
         else:
             self.exchange.respond(200, _BINARY_HEAD % (len(parts[0]), version.encode()), parts)

@@ -90,7 +90,8 @@ class Inferences:
                 given.name, given.datatype, given.shape, self.regions.read(given.name, given.window)
             )
             inputs.append(NamedTensor(given.name, "", Tensor(array)))
-        return Decoded(_with_inputs(decoded.asked, inputs), [])
+        decoded.asked.request.inputs = inputs
+        return Decoded(decoded.asked, [])
 
     def outputs(self, asked: Asked, response: Response) -> list[Output]:
         outputs = []
@@ -104,17 +105,12 @@ class Inferences:
                 continue
             if wish.classes:
                 assert response.served is not None
-                config, labels = details_of(response.served.declaration)
+                config, labels, _ = details_of(response.served.declaration)
                 array = classify(name, array, wish.classes, labels.get(name, ()), config.max_batch_size > 0)
             elif wish.window is not None:
                 self.regions.write(name, wish.window, to_raw(array))
             outputs.append(Output(name, DATATYPES[array.dtype], array, wish.binary, wish.window))
         return outputs
-
-
-def _with_inputs(asked: Asked, inputs: list[NamedTensor]) -> Asked:
-    asked.request.inputs = inputs
-    return asked
 
 
 def shared_size(decoded: Decoded) -> int:

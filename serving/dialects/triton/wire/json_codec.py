@@ -107,6 +107,7 @@ def decode_request(body: Bytes, header_size: int, model: str, version: str) -> D
     asked = Asked(Request(model, inputs, [each.name for each in outputs], version, name=message.id), {})
     if message.parameters:
         apply_parameters(asked, message.parameters)
+    asked.binary &= not outputs  # outputs that are named say it for themselves
     for output in outputs:
         if output.parameters:
             asked.wishes[output.name] = read_wish(output.name, output.parameters, asked.binary)

@@ -61,8 +61,6 @@ def read_wish(name: str, parameters: Mapping[str, object], binary: bool) -> Wish
         read(parameters, "classification", 0),
         read_window(parameters),
     )
-    if "classification" in parameters and not wish.classes:
-        raise InvalidRequest(f"the classification of output {quote(name)} must be at least 1")
     if wish.window and wish.classes:
         raise InvalidRequest(f"output {quote(name)} cannot have both shared memory and classification")
     return wish

@@ -1,4 +1,4 @@
-"""Every call but inference, as protobuf messages. HTTP's JSON is made from the same answers."""
+"""Health, metadata and statistics, as protobuf messages. HTTP's JSON is made from the same answers."""
 
 from typing import Any
 
@@ -6,10 +6,16 @@ from tritonclient.grpc import service_pb2 as pb
 
 from serving.core.dialect import Backend
 from serving.core.errors import InvalidRequest, quote
-from serving.dialects.triton.wire.models import Models, datatype_of, shape_of
+from serving.dialects.triton.wire.manager_link import ManagerLink
+from serving.dialects.triton.wire.models import ONLY_VERSION, Models, datatype_of, shape_of
+from serving.dialects.triton.wire.options import read_options
 from serving.dialects.triton.wire.statistics import statistics_of, tallies
 
 _VERSION = "2.51.0"  # of the Triton whose replies ours are compared with
+_EXTENSIONS = (
+    *("classification", "sequence", "schedule_policy", "model_configuration"),
+    *("binary_tensor_data", "parameters", "statistics"),
+)
 
 
 class Service:
@@ -17,16 +23,32 @@ class Service:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._manager = ManagerLink(backend)
         self._models = Models(backend)
+        self._options = read_options(backend.config)
+
+    @property
+    def is_ready(self) -> bool:
+        backend = self._backend
+        if self._options.strict_readiness:
+            return backend.ready and self._manager.is_healthy
+        return backend.ready or any(backend.has_worker(model, "") for model in backend.labels())
 
     async def ServerLive(self, _: Any) -> Any:
         return pb.ServerLiveResponse(live=True)
 
     async def ServerReady(self, _: Any) -> Any:
-        return pb.ServerReadyResponse(ready=self._backend.ready)
+        return pb.ServerReadyResponse(ready=self.is_ready)
 
     async def ServerMetadata(self, _: Any) -> Any:
-        return pb.ServerMetadataResponse(name="triton", version=_VERSION, extensions=["statistics"])
+        extensions = list(_EXTENSIONS)
+        if self._manager.exists:
+            extensions += ["model_repository", "model_repository(unload_dependents)"]
+        if self._options.allow_client_shm:
+            extensions.append("system_shared_memory")
+        return pb.ServerMetadataResponse(
+            name=self._options.server_id, version=_VERSION, extensions=extensions
+        )
 
     async def ModelReady(self, request: Any) -> Any:
         return pb.ModelReadyResponse(ready=self._models.is_ready(request.name, request.version))
@@ -42,7 +64,7 @@ class Service:
 
         return pb.ModelMetadataResponse(
             name=request.name,
-            versions=[self._models.label(request.version) or request.version]
+            versions=[self._models.label(request.version) or ONLY_VERSION]
             if request.version
             else self._models.versions(request.name),
             platform=config.platform or config.backend,
@@ -56,11 +78,13 @@ class Service:
         return response
 
     async def ModelStatistics(self, request: Any) -> Any:
-        if request.name and self._models.served_if_any(request.name, request.version) is None:
-            raise InvalidRequest(f"requested model {quote(request.name)} is not available")
+        version = request.version and (self._models.label(request.version) or ONLY_VERSION)
         wanted = [
             statistics_of(tally)
             for tally in tallies(await self._backend.overview())
-            if request.name in ("", tally.model) and request.version.lstrip("0") in ("", tally.version)
+            if request.name in ("", tally.model) and version in ("", tally.version)
         ]
+        if request.name and not wanted:
+            which = version and f" version {version}"
+            raise InvalidRequest(f"requested model {quote(request.name)}{which} is not available")
         return pb.ModelStatisticsResponse(model_stats=wanted)

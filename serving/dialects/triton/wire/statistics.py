@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tritonclient.grpc import service_pb2 as pb
 
 from serving.core.counters import Counters
+from serving.core.declaration import Served
 from serving.core.fleet import ModelState
 from serving.dialects.triton.wire.models import ONLY_VERSION
 
@@ -15,15 +16,18 @@ class Tally(NamedTuple):
     version: str
     counters: Counters
     pending: int
+    served: Served
 
 
 def tallies(overview: Sequence[ModelState]) -> Iterator[Tally]:
     """Of the versions that serve."""
     for model in sorted(overview, key=lambda model: model.name):
-        labels = {track.served.label for track in model.tracks if track.served}
-        for label in sorted(labels, key=lambda label: (len(label), label)):
+        served = {track.served.label: track.served for track in model.tracks if track.served}
+        for label in sorted(served, key=lambda label: (len(label), label)):
             counters = model.counters.get(label) or Counters()
-            yield Tally(model.name, label or ONLY_VERSION, counters, model.pending.get(label, 0))
+            yield Tally(
+                model.name, label or ONLY_VERSION, counters, model.pending.get(label, 0), served[label]
+            )
 
 
 def statistics_of(tally: Tally) -> Any:
