@@ -1,7 +1,7 @@
 """What gateways and workers ask of the manager, and what it tells every gateway."""
 
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -10,7 +10,7 @@ from serving.core.fleet import WorkerReport
 
 T = TypeVar("T")
 
-ControlParameters = dict[str, str | int | bool | bytes]
+ControlParameters = dict[str, Any]  # text, bytes, integers and booleans; msgspec has no union of the first two
 
 
 class Index(Struct, tag=True):
