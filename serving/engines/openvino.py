@@ -1,4 +1,4 @@
-"""OpenVINO: a faster CPU engine for the Paddle and ONNX models that it can read."""
+"""OpenVINO: a faster CPU engine for Paddle and ONNX models, and the only one for its IR and TensorFlow."""
 
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -96,7 +96,11 @@ def _precision_hint(core: Any, precision: Precision) -> str:
 def _read_model(core: Any, folder: Path, files: ModelFiles) -> Any:
     graph = folder / files.graph
     params = files.params and folder / files.params
-    if files.format == "onnx" or (graph.suffix == ".pdmodel" and params == graph.with_suffix(".pdiparams")):
+    if files.format in ("tf_graphdef", "tf_savedmodel"):
+        return _with_bare_names(core.read_model(graph))
+    if files.format in ("onnx", "openvino_ir") or (
+        graph.suffix == ".pdmodel" and params == graph.with_suffix(".pdiparams")
+    ):
         return core.read_model(graph)
     if files.format != "paddle" or (not params and graph.suffix != ".pdmodel"):
         raise ContentFault("OpenVINO reads neither PIR models nor those with a file for each parameter")
@@ -106,6 +110,14 @@ def _read_model(core: Any, folder: Path, files: ModelFiles) -> Any:
         if params:
             Path(links, "model.pdiparams").symlink_to(params.absolute())
         return core.read_model(Path(links, "model.pdmodel"))
+
+
+def _with_bare_names(model: Any) -> Any:
+    """TensorFlow's users call a node's first output by the node's name."""
+    names = [(port, _tensor_spec(port).name) for port in (*model.inputs, *model.outputs)]
+    for port, name in names:
+        port.get_tensor().set_names({name.removesuffix(":0")})
+    return model
 
 
 def _tensor_spec(port: Any) -> TensorSpec:

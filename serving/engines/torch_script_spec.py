@@ -39,8 +39,10 @@ def operator(node: torch.Node) -> str:
 
 def read_inputs(schema: torch.FunctionSchema, configured: Collection[str]) -> tuple[TensorSpec, ...]:
     """An argument that has a default keeps it, unless the model's config names it as an input."""
-    inputs = []
-    for argument in schema.arguments[1:]:
+    inputs, arguments = [], schema.arguments[1:]
+    if not set(configured) <= {argument.name for argument in arguments}:  # then it goes by position
+        configured = [argument.name for argument in arguments[: len(configured)]]
+    for argument in arguments:
         if argument.has_default_value() and argument.name not in configured:
             continue
         if not argument.type.isSubtypeOf(torch.OptionalType.ofTensor()):

@@ -5,6 +5,10 @@ import json
 import textwrap
 from pathlib import Path
 
+import numpy as np
+from tritonclient.http import InferenceServerClient, InferInput
+from tritonclient.utils import np_to_triton_dtype
+
 from tests.support.onnx_models import write_onnx
 from tests.support.program import PATIENCE
 from tests.support.server import AnyServer, free_port
@@ -72,3 +76,25 @@ def adder(amount: float) -> str:
         amount = Constant<value = float[1] {{{amount}}}>()
         y = Add(x, amount)
     }}"""
+
+
+def infer(server: TritonServer, model: str, version: str = "", options=None, **arrays: np.ndarray):
+    """Through the stock HTTP client. Returns the version that answered, and the outputs by name."""
+    inputs = [
+        InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
+        for name, array in arrays.items()
+    ]
+    with InferenceServerClient(server.http_url, network_timeout=PATIENCE) as client:
+        result = client.infer(model, inputs, version, **(options or {}))
+    reply = result.get_response()
+    return reply["model_version"], {own["name"]: result.as_numpy(own["name"]) for own in reply["outputs"]}
+
+
+def states(server: TritonServer, model: str) -> dict[str, str]:
+    """From the repository index, by version. A reason follows its state."""
+    _, entries = server.call("POST", "/v2/repository/index")
+    return {
+        entry.get("version", ""): ": ".join(filter(None, (entry.get("state"), entry.get("reason"))))
+        for entry in entries
+        if entry["name"] == model
+    }

@@ -10,7 +10,7 @@ from serving.dialects.triton.config import DATA_TYPES, DTYPES, ModelConfig, Opti
 from serving.dialects.triton.details import ModelNames
 from serving.dialects.triton.validation import fed_tensors
 
-_INDEXED = re.compile(r".*__([0-9]{1,9})")
+_INDEXED = re.compile(r".*__([0-9]{1,4})")
 
 
 def complete(config: ModelConfig, spec: ModelSpec, options: Options) -> ModelNames:
@@ -23,8 +23,8 @@ def complete(config: ModelConfig, spec: ModelSpec, options: Options) -> ModelNam
     states = [state.output_name for state in config.sequence_batching.state]
     fetched = list(dict.fromkeys([tensor.name for tensor in config.output] + states))
     inputs = _pair("input", fed_tensors(config), spec.inputs, config.backend)
-    # Some TorchScript models show their outputs only by running.
-    outputs = _pair("output", fetched, spec.outputs, config.backend) if spec.outputs else {}
+    declared = spec.outputs or _unseen_outputs(fetched)
+    outputs = _pair("output", fetched, declared, config.backend)
     if unfed := [own.name for own in spec.inputs if own not in inputs.values()]:
         raise ContentFault(f"the model takes the input {unfed[0]!r}, which its config does not list")
     for side, tensors, pairs in (("input", config.input, inputs), ("output", config.output, outputs)):
@@ -34,6 +34,14 @@ def complete(config: ModelConfig, spec: ModelSpec, options: Options) -> ModelNam
                     _fill(tensor, own, config.max_batch_size > 0)
                 _compare(f"{side} {tensor.name!r}", tensor, own, config)
     return ModelNames(*({name: own.name for name, own in pairs.items()} for pairs in (inputs, outputs)))
+
+
+def _unseen_outputs(names: list[str]) -> list[TensorSpec]:
+    """Some TorchScript models show their outputs only by running. The engine numbers a list's."""
+    matches = [_INDEXED.fullmatch(name) for name in names]
+    if not all(matches):
+        return [TensorSpec(name) for name in names]
+    return [TensorSpec(f"output_{at}") for at in range(max((int(m[1]) + 1 for m in matches if m), default=0))]
 
 
 def _complete_batching(config: ModelConfig, spec: ModelSpec, options: Options) -> None:

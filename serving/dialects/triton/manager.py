@@ -28,6 +28,7 @@ from serving.dialects.triton.questions import (
 )
 from serving.dialects.triton.repository import Repository
 from serving.dialects.triton.settings import read_settings
+from serving.dialects.triton.shared_state import SharedState
 from serving.dialects.triton.survey import list_models, survey
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class RepositoryManager:
         self._roots = [Path(root) for root in self._settings.repositories]
         self._repository = Repository(fleet, self._settings.options)
         self._poller = Poller(self._settings, self._repository)
-        self._shared = None
+        self._shared = SharedState(config)
         self._notice = Notice()
         self._announcing = asyncio.Lock()
         self._first_models: list[str] = []
@@ -81,10 +82,6 @@ class RepositoryManager:
             case Reports():
                 return encode(await self._fleet.reports())
             case Shared(body):
-                if self._shared is None:
-                    from serving.dialects.triton.shared_state import SharedState
-
-                    self._shared = SharedState(self._config)
                 answer, shared = self._shared.answer(body)
                 await self._announce(replace(self._notice, shared=shared))
                 return answer

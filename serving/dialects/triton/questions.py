@@ -10,7 +10,9 @@ from serving.core.fleet import WorkerReport
 
 T = TypeVar("T")
 
-ControlParameters = dict[str, Any]  # text, bytes, integers and booleans; msgspec has no union of the first two
+ControlParameters = dict[
+    str, Any
+]  # text, bytes, integers and booleans; msgspec has no union of the first two
 
 
 class Index(Struct, tag=True):
