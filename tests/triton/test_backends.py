@@ -29,7 +29,8 @@ CLASSIFIER_CONFIG = """
 TORCH_CONFIG = """
     platform: "pytorch_libtorch"
     max_batch_size: 4
-    input [{ name: "INPUT__1" data_type: TYPE_FP32 dims: 2 }, { name: "INPUT__0" data_type: TYPE_FP32 dims: 2 }]
+    input [{ name: "INPUT__1" data_type: TYPE_FP32 dims: 2 },
+           { name: "INPUT__0" data_type: TYPE_FP32 dims: 2 }]
     output [{ name: "SUM__1" data_type: TYPE_FP32 dims: 2 }, { name: "LESS__0" data_type: TYPE_FP32 dims: 2 }]
 """
 

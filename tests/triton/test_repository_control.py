@@ -90,9 +90,9 @@ def test_a_config_in_the_call_names_no_code_and_no_file(server, config):
 
 def test_uploads_need_their_flag(server, triton, tmp_path):
     files = {"file:3/model.onnx": (server.models / "first/1/model.onnx").read_bytes()}
-    with http.InferenceServerClient(server.http_url) as client:
-        with pytest.raises(InferenceServerException, match="without --allow-client-code"):
-            client.load_model("sent", config="{}", files=files)
+    refusal = pytest.raises(InferenceServerException, match="without --allow-client-code")
+    with http.InferenceServerClient(server.http_url) as client, refusal:
+        client.load_model("sent", config="{}", files=files)
     open_server = triton(EXPLICIT, "--allow-client-code")
     for module, url in ((http, open_server.http_url), (grpc, open_server.grpc_url)):
         with module.InferenceServerClient(url) as client:

@@ -8,7 +8,7 @@ from serving.dialects.triton.instances import OPENVINO_BACKENDS, THREAD_PARAMETE
 from serving.dialects.triton.validation import RERUN_PARAMETER
 
 _IDLE_FIELDS = (
-    *("runtime", "batch_input", "batch_output", "cc_model_filenames", "metric_tags", "model_metrics"),
+    *("runtime", "batch_input", "batch_output", "cc_model_filenames", "model_metrics"),
     *("model_operations", "optimization.graph", "optimization.priority", "optimization.cuda"),
     *("optimization.execution_accelerators", "optimization.eager_batching"),
     *("optimization.gather_kernel_buffer_threshold", "dynamic_batching.preserve_ordering"),
