@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -16,7 +15,13 @@ _PLAIN_TYPES = (
     *("float16", "float32", "float64", "complex64", "complex128", "object"),
 )
 DTYPE_BY_NAME: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in _PLAIN_TYPES}
-DTYPE_BY_NAME["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
+if np.__version__.startswith("1."):
+    # Hosted code may bring its own numpy, and ml_dtypes needs numpy 2. The bits still pass through.
+    DTYPE_BY_NAME["bfloat16"] = np.dtype([("bfloat16", np.uint16)])
+else:
+    import ml_dtypes
+
+    DTYPE_BY_NAME["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
 # A lookup, because `dtype.name` costs microseconds.
 NAME_BY_DTYPE = {dtype: name for name, dtype in DTYPE_BY_NAME.items()}
 

@@ -33,7 +33,7 @@ class Job:
 
     __slots__ = (
         *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level"),
-        *("is_postponed", "outbox", "peer", "request", "rows", "slot", "started_us"),
+        *("is_postponed", "outbox", "peer", "request", "rows", "sent", "slot", "started_us"),
     )
 
     def __init__(self, peer: Peer, request: Run, inputs: Tensors, kind: Hashable, rows: int) -> None:
@@ -43,6 +43,7 @@ class Job:
         self.kind = kind  # jobs of one kind may share a batch; None shares with no other
         self.rows = rows
         self.slot = self.batch_rows = self.started_us = self.ended_us = 0
+        self.sent = 0  # replies that did not wait for the end of the run
         self.level = self.arrived = 0.0
         self.expires = math.inf
         self.is_ended = self.is_postponed = False
@@ -76,6 +77,7 @@ class Job:
         if self.is_ended:
             return
         if now:
+            self.sent += 1
             self.peer.send(message)
         else:
             self.outbox.append(message)

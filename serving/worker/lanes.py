@@ -40,6 +40,7 @@ class Lanes:
         self._running = [threading.Lock() for _ in engines]
         self._last_to_run = 0
         self._runs = 0
+        self._latest: Sequence[Job] = ()
         self._at_work = threading.Event()
 
     def serve(self, lane: int) -> None:
@@ -81,8 +82,9 @@ class Lanes:
     def look_out(self) -> None:
         """Reads the sockets during long runs, for models that must hear of a cancellation or refuse at once.
 
-        It sleeps while they rest, and it leaves short runs alone.
+        It sleeps while they rest, and it leaves short runs alone. A run that streams replies does not hang.
         """
+        sent = 0
         while True:
             self._at_work.wait()
             runs = self._runs
@@ -92,6 +94,8 @@ class Lanes:
             self._at_work.clear()
             if all(running.locked() for running in self._running):
                 self._at_work.set()
+                if sent != (sent := sum(job.sent for job in self._latest)):
+                    self._pulse.begin(self._last_to_run)
                 with self._turn:
                     if events := self._intake.poll(0):
                         self._intake.handle(events)
@@ -101,6 +105,7 @@ class Lanes:
     def _run(self, lane: int, jobs: Sequence[Job]) -> None:
         self._pulse.begin(lane)
         self._runs += 1
+        self._latest = jobs
         if not self._at_work.is_set():
             self._at_work.set()
         started_us, rows = time.time_ns() // 1000, 0
@@ -109,6 +114,7 @@ class Lanes:
             rows += job.rows
         jobs[0].batch_rows = rows
         self._engines[lane].run(jobs)
+        self._latest = ()
         send_outboxes(jobs)
 
     def _run_alone(self, lane: int, job: Job) -> None:

@@ -124,8 +124,9 @@ def _start_anew(start: Start, paths: Sequence[Path]) -> NoReturn:
     os.pwrite(saved, msgspec.msgpack.encode(start), 0)
     for descriptor in (saved, start.control_fd, start.pulse_fd, start.shared_memory_fd):
         os.set_inheritable(descriptor, True)
-    path = os.pathsep.join(filter(None, [*map(str, paths), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", "serving.worker.resume", str(saved)]
+    path = os.pathsep.join(filter(None, [*map(str, paths), os.environ.get("PYTHONPATH"), str(Path.cwd())]))
+    # Without -P, the working folder would come first, and that may be the server's site-packages.
+    command = [sys.executable, "-P", "-m", "serving.worker.resume", str(saved)]
     os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": path})
 
 

@@ -10,7 +10,7 @@ from tests.triton import test_decoupled, test_python, test_sequences
 _CALLS = """
 def request_to(model, text, **options):
     inputs = [pb.Tensor("IN", np.array([[text]], object))]
-    return pb.InferenceRequest(model_name=model, inputs=inputs, requested_output_names=["OUT"], **options)
+    return pb.InferenceRequest(model_name=model.encode(), inputs=inputs, requested_output_names=["OUT"], **options)
 
 def read(response):
     if response.has_error():
@@ -36,7 +36,8 @@ BOSS = source(
         return [read(each) for each in await request_to(model, text).async_exec(decoupled=True)]
 
     async def gather(self, model, texts):
-        return list(map(read, await asyncio.gather(*(request_to(model, text).async_exec() for text in texts))))
+        calls = [request_to(model, text).async_exec() for text in texts]
+        return list(map(read, await asyncio.gather(*calls)))
 
     async def options(self, version):
         options = {"request_id": "inner", "timeout": 7000000, "parameters": {"k": 1}}
@@ -44,7 +45,8 @@ BOSS = source(
 
     async def sequence(self):
         steps = [("1", 1), ("2", 0), ("3", 2)]
-        return [read(request_to("direct", text, correlation_id=5, flags=flags).exec()) for text, flags in steps]
+        requests = [request_to("direct", text, correlation_id=5, flags=flags) for text, flags in steps]
+        return [read(request.exec()) for request in requests]
 
     async def cancel(self):
         responses = request_to("streams", "until_cancelled").exec(decoupled=True)

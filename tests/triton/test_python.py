@@ -4,12 +4,22 @@ import json
 import sys
 import tarfile
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
 
-from tests.support.python_models import BATCHES, TENSORS, Caller, failure, parameter, source, write_models
+from tests.support.python_models import (
+    BATCHES,
+    TENSORS,
+    Caller,
+    add_version,
+    failure,
+    parameter,
+    source,
+    write_models,
+)
 from tests.support.server import wait_until
 from tests.support.triton import TritonServer
 
@@ -45,7 +55,8 @@ CASES = source("""
             packed.hex(), [each.hex() for each in pb.deserialize_bytes_tensor(packed)],
             pb.triton_string_to_numpy("TYPE_FP16").__name__, pb.triton_to_numpy_type(9).__name__,
             pb.numpy_to_triton_type(np.float32), pb.get_output_config_by_name(config, "OUT"),
-            pb.get_input_config_by_name(config, "absent"), pb.using_decoupled_model_transaction_policy(config),
+            pb.get_input_config_by_name(config, "absent"),
+            pb.using_decoupled_model_transaction_policy(config),
         ])]
 
     def unchecked(self, request):
@@ -177,6 +188,8 @@ def server(tmp_path_factory):
     packages = home / f"env/lib/python3.{sys.version_info.minor}/site-packages"
     packages.mkdir(parents=True)
     (packages / "own_package.py").write_text("WORD = 'packed'")
+    (packages / "google/protobuf").mkdir(parents=True)
+    (packages / "google/protobuf/__init__.py").write_text("raise ImportError('too old for the server')")
     packed = parameter("EXECUTION_ENV_PATH", "$$TRITON_MODEL_DIRECTORY/env.tar.gz")
     more = {
         "repeatable": (TENSORS + BATCHES + parameter("hotserve_rerun", "always"), PICKY),
@@ -186,7 +199,7 @@ def server(tmp_path_factory):
     repository = write_models(home / "模型 repository", MODELS | more)
     with tarfile.open(repository / "packed/env.tar.gz", "w:gz") as archive:
         archive.add(home / "env/lib", "lib")
-    with TritonServer(repository, home) as server:
+    with TritonServer(repository, home, "--model-control-mode=explicit", "--load-model=*") as server:
         server.wait_until_started()
         server.home, server.repository = home, repository
         yield server
@@ -329,10 +342,18 @@ def test_a_running_request_learns_of_its_cancellation(server, caller):
     server.expect("saw the cancellation")
 
 
-def test_is_ready_decides_the_models_readiness_but_stops_no_request(server, caller):
+def test_is_ready_decides_readiness_and_holds_back_a_new_version_but_no_request(server, caller):
     assert caller.client.is_model_ready("moody")
     (server.home / "not-ready").touch()
     wait_until(lambda: not caller.client.is_model_ready("moody"))
     assert (caller.ask("moody"), caller.client.is_model_ready("cases")) == ("still here", True)
-    (server.home / "not-ready").unlink()
-    wait_until(lambda: caller.client.is_model_ready("moody"))
+    add_version(server.repository / "moody", 2, _READY_BY_FILE)
+    with ThreadPoolExecutor(1) as pool:
+        server.expect("is_ready returned False")
+        loading = pool.submit(caller.client.load_model, "moody")
+        server.expect("is_ready returned False")
+        assert caller.infer("moody").get_response().model_version == "1"
+        (server.home / "not-ready").unlink()
+        loading.result()
+    assert caller.infer("moody").get_response().model_version == "2"
+    assert caller.client.is_model_ready("moody")

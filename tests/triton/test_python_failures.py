@@ -6,7 +6,16 @@ import sys
 
 import pytest
 
-from tests.support.python_models import TENSORS, Caller, failure, parameter, source, write_models
+from tests.support.python_models import (
+    DECOUPLED,
+    TENSORS,
+    Caller,
+    Stream,
+    failure,
+    parameter,
+    source,
+    write_models,
+)
 from tests.support.server import wait_until
 from tests.support.triton import TritonServer
 
@@ -16,9 +25,19 @@ _FRAGILE = source("""
             import ctypes
             ctypes.PyDLL(None).sleep(600)  # keeps the GIL
         if word(requests[0]).startswith("/"):
+            import multiprocessing
+            multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,)).start()
             print("running in", os.getpid())
             wait_for(word(requests[0]))
         return [say(os.getpid())]
+""")
+_TICKING = source("""
+    def execute(self, requests):
+        sender = requests[0].get_response_sender()
+        while not os.path.exists(word(requests[0])):
+            sender.send(say("tick"))
+            time.sleep(0.1)
+        sender.send(say("done"), FINAL)
 """)
 _EXECUTE = "def execute(self, requests): return [say('fine')]\n"
 _BROKEN = {
@@ -49,7 +68,9 @@ def server(tmp_path_factory):
     models["once"] = (TENSORS, _FRAGILE)
     models["twice"] = (TENSORS + parameter("hotserve_rerun", "always"), _FRAGILE)
     models["mended"] = (TENSORS, source(_EXECUTE + "def initialize(self, args): open('mended')"))
-    flags = ("--model-control-mode=explicit", "--load-model=once", "--load-model=twice", "--run-timeout=2")
+    models["ticking"] = (TENSORS + DECOUPLED, _TICKING)
+    loads = [f"--load-model={name}" for name in ("once", "twice", "ticking")]
+    flags = ("--model-control-mode=explicit", *loads, "--run-timeout=2")
     with TritonServer(write_models(home / "models", models), home, *flags) as server:
         server.wait_until_started()
         server.home = home
@@ -96,8 +117,17 @@ def test_a_killed_worker_is_replaced_and_its_request_is_run_again_only_if_allowe
     wait_until(lambda: caller.client.is_model_ready(model))
 
 
-def test_a_hang_in_native_code_ends_the_worker(server, caller):
-    before = caller.ask("once")
-    assert "died or hung" in failure(caller.ask("once", "hang"))[1]
-    after = caller.ask("once")
-    assert isinstance(after, int) and after != before
+def test_a_hang_in_native_code_ends_the_worker_and_a_longer_run_that_streams_does_not(
+    server, caller, tmp_path
+):
+    with Stream(server.grpc_port) as stream:
+        stream.send("ticking", str(tmp_path / "enough"))
+        assert stream.receive() == ("tick", False)
+        before = caller.ask("once")
+        assert "died or hung" in failure(caller.ask("once", "hang"))[1]
+        after = caller.ask("once")
+        assert isinstance(after, int) and after != before
+        (tmp_path / "enough").touch()
+        while (reply := stream.receive()) == ("tick", False):
+            pass
+        assert reply == ("done", True)

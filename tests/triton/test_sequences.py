@@ -35,11 +35,11 @@ BY_ROW = source("""
                 self.totals[row] = 0
             if value(request, "READY").item():
                 self.totals[row] += int(word(request))
-            names = ("START", "END", "READY", "ID")
+            controls = [value(request, name) for name in ("START", "END", "READY", "ID")]
             responses.append(say({
                 "total": self.totals.get(row), "row": row, "version": self.version, "pid": os.getpid(),
-                "controls": [[str(value(request, name).dtype), value(request, name).tolist()] for name in names],
-                "batch": [[value(each, "READY").item(), each.correlation_id(), each.flags()] for each in requests],
+                "controls": [[str(control.dtype), control.tolist()] for control in controls],
+                "batch": [[value(r, "READY").item(), r.correlation_id(), r.flags()] for r in requests],
             }))
         return responses
 """)
@@ -54,7 +54,7 @@ BY_STATE = source("""
 _STATE = """
     state {
       input_name: "SEEN" output_name: "SEEN_NEXT" data_type: TYPE_INT32 dims: -1
-      initial_state { name: "first" data_type: TYPE_INT32 dims: 2 zero_data: true }
+      initial_state { name: "first" data_type: TYPE_INT32 dims: 1 zero_data: true }
     }
 """
 MODELS = {
@@ -144,13 +144,13 @@ def test_requests_that_belong_to_no_sequence_are_refused(step):
 
 
 def test_state_is_carried_along_and_a_sequence_waits_for_a_free_slot(step):
-    assert [step("oldest", key, 1, "start") for key in ("a", "b")] == [[0, 0, 1]] * 2
+    assert [step("oldest", key, 1, "start") for key in ("a", "b")] == [[0, 1]] * 2
     third = step("oldest", "c", 7, "start end", wait=False)
-    assert step("oldest", "b", 2) == [0, 0, 1, 2]
-    assert step("oldest", "b", 5, "start") == [0, 0, 5]
-    assert step("oldest", "a", 3, "end") == [0, 0, 1, 3]
-    assert third() == [0, 0, 7]
-    assert step("oldest", "b", 6, "end") == [0, 0, 5, 6]
+    assert step("oldest", "b", 2) == [0, 1, 2]
+    assert step("oldest", "b", 5, "start") == [0, 5]
+    assert step("oldest", "a", 3, "end") == [0, 1, 3]
+    assert third() == [0, 7]
+    assert step("oldest", "b", 6, "end") == [0, 5, 6]
 
 
 def test_an_idle_sequence_loses_its_slot(step):
@@ -197,7 +197,7 @@ def test_a_request_of_a_sequence_has_one_row(server):
 
 def test_sequences_stay_on_their_version_across_a_swap_and_are_lost_with_their_worker(server, step):
     keys = (1, 2, 4, 8)  # both gateways own some
-    old = [step("swapped", key, key, "start") for key in keys][0]["pid"]
+    (old,) = {step("swapped", key, key, "start")["pid"] for key in keys}
     add_version(server.repository / "swapped", 2, BY_ROW)
     Caller(server.grpc_port).client.load_model("swapped")
     new = step("swapped", 9, 9, "start")

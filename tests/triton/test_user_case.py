@@ -45,7 +45,7 @@ class TritonPythonModel:
         responses = []
         for request in requests:
             texts = pb_utils.get_input_tensor_by_name(request, "text").as_numpy()
-            found = [[json.dumps([row[0].decode("utf-8"), self.relation], ensure_ascii=False)] for row in texts]
+            found = [[json.dumps([row[0].decode(), self.relation], ensure_ascii=False)] for row in texts]
             tensor = pb_utils.Tensor("output", np.array(found).astype(self.dtype))
             responses.append(pb_utils.InferenceResponse(output_tensors=[tensor]))
         return responses

@@ -1,12 +1,14 @@
 """The same Python models on Triton and on hotserve, asked the same things."""
 
+import io
 import json
+import sys
 
 import pytest
 
-from tests.compat.triton.peer import RealTriton
-from tests.support.python_models import Caller, Stream, failure, write_models
-from tests.support.triton import TritonServer
+from tests.compat.triton.peer import ROOT, RealTriton
+from tests.support.python_models import TENSORS, Caller, Stream, failure, parameter, source, write_models
+from tests.support.triton import TritonServer, write_model
 from tests.triton import test_bls, test_decoupled, test_python, test_sequences
 
 _MODELS = test_python.MODELS | test_decoupled.MODELS | test_sequences.MODELS | test_bls.MODELS
@@ -114,15 +116,61 @@ def test_calls_between_models(ports, order):
     _compare(ports, lambda port: Caller(port).ask("boss", order))
 
 
-@pytest.mark.parametrize("model", ["direct", "oldest"])
-def test_steps_of_sequences(ports, model):
-    steps = [
-        (1, 1, "start"),
-        (2, 10, "start"),
-        (1, 2, ""),
-        (2, 20, ""),
-        (2, 30, "end"),
-        (1, 3, "end"),
-        (1, 4, ""),
-    ]
-    _compare(ports, lambda port: [test_sequences.stepper(port)(model, *step) for step in steps])
+def test_steps_of_sequences(ports):
+    steps = [(1, 1, "start"), (2, 10, "start"), (1, 2, ""), (2, 20, "end"), (1, 3, "end"), (1, 4, "")]
+    _compare(ports, lambda port: [test_sequences.stepper(port)("direct", *step) for step in steps])
+
+
+def test_the_first_state_of_a_sequence(ports):
+    """Triton's Python backend does not carry it any further."""
+    _compare(ports, lambda port: test_sequences.stepper(port)("oldest", 1, 7, "start end"))
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the environment is for Python 3.11")
+def test_a_conda_environment_with_numpy_1(tmp_path):
+    code = source(
+        "def execute(self, requests): return [say([np.__version__, onnxruntime.__version__])]",
+        "import onnxruntime",
+    )
+    config = TENSORS + parameter("EXECUTION_ENV_PATH", ROOT / "python")
+    with TritonServer(write_models(tmp_path / "models", {"own": (config, code)}), tmp_path) as server:
+        assert Caller(server.wait_until_started().grpc_port).ask("own") == ["1.26.4", "1.20.1"]
+
+
+def test_a_torchscript_model_gets_its_controls_and_state_by_position(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Total(torch.nn.Module):
+        def forward(self, x, end, total):
+            return [total + x + end, total + x]
+
+    config = """
+        backend: "pytorch" max_batch_size: 2
+        input { name: "X__0" data_type: TYPE_FP32 dims: 1 }
+        output { name: "Y__0" data_type: TYPE_FP32 dims: 1 }
+        sequence_batching {
+          max_sequence_idle_microseconds: 600000000
+          control_input { name: "END__1" control { kind: CONTROL_SEQUENCE_END fp32_false_true: [0, 100] } }
+          state { input_name: "TOTAL__2" output_name: "NEXT__1" data_type: TYPE_FP32 dims: 1 }
+        }
+    """
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.script(Total()), saved)
+    write_model(tmp_path / "models", "total", config, {"1/model.pt": saved.getvalue()})
+    with TritonServer(tmp_path / "models", tmp_path) as server:
+        server.wait_until_started()
+        answers = []
+        for number in (1, 2, 3):
+            for key in (1, 2):
+                body = {
+                    "inputs": [{"name": "X__0", "datatype": "FP32", "shape": [1, 1], "data": [number * key]}],
+                    "parameters": {
+                        "sequence_id": key,
+                        "sequence_start": number == 1,
+                        "sequence_end": number == 3,
+                    },
+                }
+                status, reply = server.call("POST", "/v2/models/total/infer", body)
+                assert status == 200, reply
+                answers += reply["outputs"][0]["data"]
+    assert answers == [1, 2, 3, 6, 106, 112]

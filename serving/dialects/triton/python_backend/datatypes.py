@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from tritonclient import utils
 
-from serving.core.tensor import Array
+from serving.core.tensor import DTYPE_BY_NAME, Array
 from serving.dialects.triton.python_backend.errors import TritonModelException
 
 # In the order of their numbers, from 1.
@@ -24,7 +23,7 @@ TRITON_STRING_TO_NUMPY: dict[str, Any] = {
     "TYPE_FP32": np.float32,
     "TYPE_FP64": np.float64,
     "TYPE_STRING": np.object_,
-    "TYPE_BF16": ml_dtypes.bfloat16,
+    "TYPE_BF16": DTYPE_BY_NAME["bfloat16"],
 }
 _BY_NUMBER = dict(enumerate(TRITON_STRING_TO_NUMPY.values(), 1))
 _NUMBERS = {np.dtype(kind): number for number, kind in _BY_NUMBER.items()}

@@ -1,5 +1,6 @@
 """A model's own packages: the environment that its parameter EXECUTION_ENV_PATH names."""
 
+import importlib.util
 import sys
 import tarfile
 from pathlib import Path
@@ -10,6 +11,8 @@ from serving.dialects.triton.config import config_of, options_of
 
 _PARAMETER = "EXECUTION_ENV_PATH"
 _MODEL_FOLDER = "$$TRITON_MODEL_DIRECTORY"
+# The worker cannot read a config or speak to the server with just any version of these.
+_SERVER_PACKAGES = ("google.protobuf", "google._upb", "grpc", "tritonclient", "msgspec")
 
 
 def site_packages(folder: Path, files: ModelFiles) -> list[Path]:
@@ -33,7 +36,7 @@ def site_packages(folder: Path, files: ModelFiles) -> list[Path]:
         root = unpacked
     own = f"python{sys.version_info.major}.{sys.version_info.minor}"
     if (packages := root / "lib" / own / "site-packages").is_dir():
-        return [packages]
+        return [_server_packages(folder.with_name(f"{folder.name}.packages")), packages]
     # conda links python3.1 to python3.1x.
     found = sorted({each.parent.resolve().name for each in root.glob("lib/python3*/site-packages")})
     if not found:
@@ -42,3 +45,12 @@ def site_packages(folder: Path, files: ModelFiles) -> list[Path]:
         f"{what} is made for {', '.join(found)}, but the server runs on {own}; "
         f"build it for {own}, or install the server on {found[0]}"
     )
+
+
+def _server_packages(links: Path) -> Path:
+    for name in _SERVER_PACKAGES:
+        if (spec := importlib.util.find_spec(name)) and spec.submodule_search_locations:
+            link = links.joinpath(*name.split("."))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(next(iter(spec.submodule_search_locations)))
+    return links

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from serving.core import errors
 from serving.core.errors import ServingError
+from serving.dialects.triton.python_backend.text import as_text
 
 _OWN_FOLDER = str(Path(__file__).parent)
 
@@ -49,7 +50,7 @@ class TritonError:
     CANCELLED = ErrorCode.CANCELLED
 
     def __init__(self, message: str, code: int = ErrorCode.INTERNAL) -> None:
-        self._message = str(message)
+        self._message = as_text(message)
         self._code = ErrorCode(code)
 
     def message(self) -> str:

@@ -3,6 +3,7 @@
 import logging
 
 from serving.dialects.triton.python_backend.context import context
+from serving.dialects.triton.python_backend.text import as_text
 
 _log = logging.getLogger("serving.model")
 
@@ -14,7 +15,7 @@ class Logger:
     def log(message: str, level: int = logging.INFO) -> None:
         if level != Logger.VERBOSE or context.log_verbose:
             # Later lines are indented, so that text from a request cannot pass for an entry of the log.
-            text = "\n    ".join(context.host.as_the_user_knows(str(message)).splitlines())
+            text = "\n    ".join(context.host.as_the_user_knows(as_text(message)).splitlines())
             _log.log(max(level, logging.INFO), "%s: %s", context.host.model, text)
 
     @staticmethod

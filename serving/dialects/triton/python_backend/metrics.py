@@ -9,6 +9,7 @@ import msgspec
 from prometheus_client.utils import floatToGoString
 
 from serving.dialects.triton.python_backend.errors import TritonModelException
+from serving.dialects.triton.python_backend.text import as_text
 
 _NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _LABEL = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
@@ -77,14 +78,14 @@ class MetricFamily:
         if not _NAME.fullmatch(name) or kind not in (self.COUNTER, self.GAUGE, self.HISTOGRAM):
             raise TritonModelException(f"metric family {name!r} has an invalid name or kind")
         with _lock:
-            self._kind, _, self._metrics = _families.setdefault(name, (kind, _text(description), {}))
+            self._kind, _, self._metrics = _families.setdefault(name, (kind, as_text(description), {}))
         if self._kind != kind:
             raise TritonModelException(f"metric family {name!r} already exists as a {self._kind}")
 
     def Metric(
         self, labels: Mapping[str, str] | None = None, buckets: Sequence[float] | None = None
     ) -> Metric:
-        texts = {str(name): _text(value) for name, value in (labels or {}).items()}
+        texts = {str(name): as_text(value) for name, value in (labels or {}).items()}
         if not all(map(_LABEL.fullmatch, texts)):
             raise TritonModelException(f"the labels {list(texts)} are not all valid names")
         if (buckets is not None) != (self._kind == self.HISTOGRAM):
@@ -107,7 +108,3 @@ def report() -> bytes:
             for name, (kind, description, metrics) in _families.items()
         ]
     return msgspec.msgpack.encode(families)
-
-
-def _text(value: object) -> str:
-    return str(value).encode(errors="backslashreplace").decode()

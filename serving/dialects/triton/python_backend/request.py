@@ -14,6 +14,7 @@ from serving.dialects.triton.python_backend.errors import TritonModelException
 from serving.dialects.triton.python_backend.response import InferenceResponse, checked_parameters
 from serving.dialects.triton.python_backend.sender import InferenceResponseSender
 from serving.dialects.triton.python_backend.tensor import Tensor, checked_tensors, from_core, to_core
+from serving.dialects.triton.python_backend.text import as_text
 
 SEQUENCE_START, SEQUENCE_END = 1, 2
 RELEASE_ALL, RELEASE_RESCHEDULE = 1, 2
@@ -53,11 +54,11 @@ class InferenceRequest:
     ) -> None:
         if not model_name:
             raise TypeError("an InferenceRequest needs a model_name")
-        self._id = str(request_id)
+        self._id = as_text(request_id)
         self._correlation_id = str(correlation_id) if isinstance(correlation_id, str) else int(correlation_id)
         self._inputs = checked_tensors(inputs, "inputs")
-        self._outputs: Sequence[str] = [str(name) for name in requested_output_names]
-        self._model = str(model_name)
+        self._outputs: Sequence[str] = [as_text(name) for name in requested_output_names]
+        self._model = as_text(model_name)
         self._label = "" if int(model_version) < 0 else str(int(model_version))
         self._flags = int(flags)
         self._timeout = int(timeout)

@@ -58,7 +58,7 @@ class InferenceResponseSender:
             outputs = self._select(job, to_core(response.output_tensors()))
             job.reply(outputs, None, response.parameters() or None, last, now)
         else:
-            text = context.host.as_the_user_knows(error.message()).encode(errors="backslashreplace").decode()
+            text = context.host.as_the_user_knows(error.message())
             if last:
                 job.end(to_serving_error(text, error.code()), now)
             else:

@@ -10,13 +10,14 @@ from serving.core.tensor import Array
 from serving.dialects.triton.python_backend import dlpack
 from serving.dialects.triton.python_backend.datatypes import STRING_KINDS, as_strings, numpy_to_triton_type
 from serving.dialects.triton.python_backend.errors import TritonModelException
+from serving.dialects.triton.python_backend.text import as_text
 
 
 class Tensor:
     __slots__ = ("_array", "_name", "_sent")
 
     def __init__(self, name: str, numpy_array: Array) -> None:
-        if not isinstance(name, str) or not isinstance(numpy_array, np.ndarray | np.generic):
+        if not isinstance(name, str | bytes) or not isinstance(numpy_array, np.ndarray | np.generic):
             given = f"{type(name).__name__} and {type(numpy_array).__name__}"
             raise TypeError(f"a Tensor takes a name and a numpy array, not {given}")
         if not name:
@@ -26,7 +27,7 @@ class Tensor:
             array = array.astype(array.dtype.newbyteorder())
         if numpy_to_triton_type(array.dtype) is None:
             raise TritonModelException(f"tensor {name!r} is {array.dtype}, which is not supported")
-        self._name = name
+        self._name = as_text(name)
         self._array = array
         # Numbers are sent as they are by then, and strings as they are now.
         self._sent = as_strings(array) if array.dtype.kind in STRING_KINDS else array
