@@ -5,14 +5,17 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PROTOC := $(BIN)/python -m grpc_tools.protoc -Iserving/dialects/paddle/proto=proto proto/*.proto
+# $(call protoc,OUTPUT FOLDER)
+protoc_dialect = $(BIN)/python -m grpc_tools.protoc -Iserving/dialects/$(2)/proto=$(3) $(3)/*.proto --python_out=$(1) --pyi_out=$(1)
+protoc = $(call protoc_dialect,$(1),paddle,proto) && $(call protoc_dialect,$(1),torchserve,proto/torchserve)
 PPOCR := .cache/ppocr
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch demo test test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
+setup-torchserve: $(VENV)/.has-torchserve-vision
 
 demo: setup
 	$(BIN)/python examples/demo/run.py
@@ -35,9 +38,11 @@ RELEASES ?= 200
 soak: setup
 	$(BIN)/python -m tests.soak --releases $(RELEASES)
 
-# Paddle Serving's own clients, in a Python 3.8 that micromamba installs.
-compat: setup
+# Paddle Serving's own clients, the real Triton and perf_analyzer, in Pythons that micromamba installs. The real TorchServe needs Java.
+compat: setup setup-torchserve
 	$(BIN)/python -m tests.compat.environment
+	$(BIN)/python -m tests.compat.triton.peer
+	$(BIN)/python -m tests.compat.torchserve.peer
 	$(BIN)/python -m pytest tests/compat
 
 lint: $(VENV)/.has-lint
@@ -46,11 +51,11 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	rm -rf build/proto && mkdir -p build/proto
-	$(PROTOC) --python_out=build/proto --pyi_out=build/proto
-	diff -r -x '__*' build/proto/serving/dialects/paddle/proto serving/dialects/paddle/proto
+	$(call protoc,build/proto)
+	for each in serving/dialects/*/proto; do diff -r -x '__*' build/proto/$$each $$each || exit; done
 
 proto: $(VENV)/.has-lint
-	$(PROTOC) --python_out=. --pyi_out=.
+	$(call protoc,.)
 
 bench: setup $(PPOCR)
 	$(BIN)/python -m benchmarks.cpu

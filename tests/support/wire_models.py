@@ -98,7 +98,8 @@ def write_repository(repository: Path) -> Path:
     config = (
         "max_batch_size: 1\n" + tensor("input", "ask", "BYTES", "1") + tensor("output", "seen", "BYTES", "1")
     )
-    config += "dynamic_batching { default_queue_policy { max_queue_size: 2 allow_timeout_override: true } }"
+    policy = "max_queue_size: 2 default_timeout_microseconds: 100000000 allow_timeout_override: true"
+    config += f"dynamic_batching {{ default_queue_policy {{ {policy} }} }}"
     write_model(repository, "info", config, _INFO)
     config = tensor("input", "values", "INT32", "-1") + tensor("output", "value", "INT32", "1")
     write_model(repository, "repeat", config + "model_transaction_policy { decoupled: true }", _REPEAT)

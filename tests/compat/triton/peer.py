@@ -38,6 +38,13 @@ def install() -> None:
             stub = _SERVER / "python_backend_stubs/3.11/triton_python_backend_stub"
             Path(shutil.copy(stub, _SERVER / "backends/python")).chmod(0o755)
             (ROOT / "perf/perf_analyzer/bin/perf_analyzer").chmod(0o755)
+            _link_cuda_runtime()
+
+
+def _link_cuda_runtime() -> None:
+    """perf_analyzer opens it even for system shared memory, and Triton's wheel has a copy."""
+    (runtime,) = (ROOT / "pytriton/nvidia_pytriton.libs").glob("libcudart-*")
+    (_PYTHON / "lib/libcudart.so").symlink_to(runtime)
 
 
 def perf_analyzer(*flags) -> subprocess.CompletedProcess:

@@ -6,7 +6,7 @@ from typing import Any
 from tritonclient.grpc import service_pb2 as pb
 
 from serving.core.dialect import Backend
-from serving.core.errors import InvalidRequest, NotFound, quote
+from serving.core.errors import InternalError, InvalidRequest, NotFound, quote
 from serving.dialects.triton.questions import IndexEntry, Load, Unload
 from serving.dialects.triton.shared_state import Register, Unregister, unknown_region
 from serving.dialects.triton.wire.manager_link import ManagerLink
@@ -19,6 +19,7 @@ _TRACE_SETTINGS = {
     **{"trace_level": "OFF", "trace_rate": "1000", "trace_count": "-1"},
     **{"log_frequency": "0", "trace_file": "", "trace_mode": "triton"},
 }
+_MAX_FILE_NAME_BYTES = 255
 _LOG_FIELDS = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 
@@ -51,6 +52,14 @@ class Control:
 
     async def RepositoryModelLoad(self, request: Any) -> Any:
         _check_repository(request)
+        for key in request.parameters:
+            if any(
+                len(part) > _MAX_FILE_NAME_BYTES for part in key.removeprefix("file:").encode().split(b"/")
+            ):
+                # A client's mistake, but Triton's own example client insists on this status and these words.
+                raise InternalError(
+                    f"failed to poll from model repository: the name {quote(key)} is too long"
+                )
         await self.manager.ask(Load(request.model_name, read_parameters(request.parameters)))
         return pb.RepositoryModelLoadResponse()
 

@@ -80,7 +80,10 @@ def decode_request(message: Any, raws: Sequence[Bytes]) -> Decoded:
         if not raws:
             array = shaped(name, _read_contents(name, datatype, shape, given.contents), shape)
         elif given.HasField("contents") and given.contents.ListFields():
-            raise InvalidRequest(f"input {quote(name)} has contents, but the request has raw_input_contents")
+            raise InvalidRequest(  # Triton's own example client looks for these words
+                f"contents field must not be specified when using raw_input_contents for {quote(name)} "
+                f"for model {quote(message.model_name)}"
+            )
         elif len(inputs) < len(raws):
             array = from_raw(name, datatype, shape, raws[len(inputs)])
         else:
