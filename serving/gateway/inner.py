@@ -103,7 +103,10 @@ async def serve_inner(listener: socket.socket, submit: Submitter, ask: Asker) ->
 
 
 class SequenceOwners:
-    """A sequence's requests may arrive at any gateway, but only one can know where it is pinned."""
+    """A sequence's requests may arrive at any gateway, but only one can know where it is pinned.
+
+    All the sequences of a model have the same owner, which so knows the workers that have a free slot.
+    """
 
     def __init__(self, router: Router, addresses: Sequence[str], own: int) -> None:
         self._router = router
@@ -113,7 +116,7 @@ class SequenceOwners:
 
     def submit(self, request: Request, sink: Sink, is_inner: bool = False) -> Cancellable:
         if request.sequence is not None:
-            owner = zlib.crc32(ascii(request.sequence.key).encode()) % len(self._addresses)
+            owner = zlib.crc32(ascii(request.model).encode()) % len(self._addresses)
             if owner != self._own:
                 if owner not in self._others or self._others[owner].is_lost:
                     self._others[owner] = _call_gateway(self._addresses[owner])

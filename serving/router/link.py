@@ -17,7 +17,7 @@ from serving.core.tensor import Tensor
 from serving.dialects.table import signature_of
 from serving.router.call import Call
 
-_leases = attrgetter("leases")
+_load = attrgetter("pins", "leases")  # slots first: a sequence that finds none may wait for long
 
 
 class LinkOwner(Protocol):
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
 def least_loaded(links: "list[Link]") -> "Link":
     links.append(links.pop(0))  # so that equally loaded workers take turns
-    return min(links, key=_leases)
+    return min(links, key=_load)
 
 
 class Link:
@@ -48,7 +48,7 @@ class Link:
         self.tally = (model, served.label, served.version)
         self.signature = signature_of(served.declaration)
         self.trial: Trial | None = None
-        self.leases = 0
+        self.leases = self.pins = 0
         self._arena = arena
         self._owner = owner
         self._calls: dict[int, Call] = {}
@@ -97,7 +97,12 @@ class Link:
         """The call stays here until the worker confirms, since the worker may be reading its inputs."""
         self._channel.send(Cancel(call.id))
 
+    def pin(self) -> None:
+        self.pins += 1
+        self.hold()
+
     def unpin(self, number: int) -> None:
+        self.pins -= 1
         self._channel.send(Unpin(number))
         self.release()
 

@@ -59,7 +59,7 @@ class Sequences:
                 )
             request.sequence = SequenceStep(step.key, True, step.end)
             self._pins[key] = Pin(next(self._numbers), link, policy.idle_seconds)
-            link.hold()
+            link.pin()
         call.pin = self._pins[key]
         call.pin.open_calls += 1
         link.send(call)

@@ -10,7 +10,8 @@ from tests.triton import test_decoupled, test_python, test_sequences
 _CALLS = """
 def request_to(model, text, **options):
     inputs = [pb.Tensor("IN", np.array([[text]], object))]
-    return pb.InferenceRequest(model_name=model.encode(), inputs=inputs, requested_output_names=["OUT"], **options)
+    name = model.encode()  # as a model finds it in a string tensor
+    return pb.InferenceRequest(model_name=name, inputs=inputs, requested_output_names=["OUT"], **options)
 
 def read(response):
     if response.has_error():

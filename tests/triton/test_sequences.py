@@ -1,5 +1,6 @@
 """`sequence_batching`, for Python models and tensor models, behind two gateways."""
 
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,7 @@ MODELS = {
         BY_ROW,
     ),
 }
+_PAIR = (MODELS["direct"][0].replace("size: 4", "size: 1") + "instance_group { count: 2 }", BY_ROW)
 _ONNX_CONFIG = f"""
 max_batch_size: 4
 input {{ name: "x" data_type: TYPE_FP32 dims: 2 }}
@@ -91,7 +93,7 @@ _ONNX_GRAPH = """(float[N,2] x, float[N,2] total, float[N,1] start) => (float[N,
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     home = tmp_path_factory.mktemp("sequences")
-    repository = write_models(home / "models", MODELS | {"swapped": MODELS["direct"]})
+    repository = write_models(home / "models", MODELS | {"swapped": MODELS["direct"], "pair": _PAIR})
     model = write_onnx(repository / "onnx/1", _ONNX_GRAPH).parent
     (model / "config.pbtxt").write_text(_ONNX_CONFIG)
     (model / "initial_state").mkdir()
@@ -153,6 +155,26 @@ def test_state_is_carried_along_and_a_sequence_waits_for_a_free_slot(step):
     assert step("oldest", "b", 6, "end") == [0, 5, 6]
 
 
+def test_a_new_sequence_finds_the_instance_with_a_free_slot(server):
+    def step(key: int, flags: str) -> int:
+        body = {
+            "inputs": [{"name": "IN", "datatype": "BYTES", "shape": [1, 1], "data": ["1"]}],
+            "parameters": {"sequence_id": key, f"sequence_{flags}": True},
+        }
+        _, reply = server.call("POST", "/v2/models/pair/infer", body)
+        return json.loads(reply["outputs"][0]["data"][0])["pid"]
+
+    wait_until(lambda: len(live_workers(server, "pair")) == 2)
+    taken = step(100, "start")
+    for key in range(1, 9):
+        assert step(key, "start") == step(key, "end") != taken
+
+
+def live_workers(server, name: str) -> list:
+    (model,) = [model for model in server.status()["models"] if model["name"] == name]
+    return [worker for worker in model["workers"] if worker["state"] == "live"]
+
+
 def test_an_idle_sequence_loses_its_slot(step):
     assert step("hasty", 1, 1, "start")["total"] == 1
     assert step("hasty", 2, 5, "start end")["total"] == 5
@@ -196,7 +218,7 @@ def test_a_request_of_a_sequence_has_one_row(server):
 
 
 def test_sequences_stay_on_their_version_across_a_swap_and_are_lost_with_their_worker(server, step):
-    keys = (1, 2, 4, 8)  # both gateways own some
+    keys = (1, 2, 4, 8)
     (old,) = {step("swapped", key, key, "start")["pid"] for key in keys}
     add_version(server.repository / "swapped", 2, BY_ROW)
     Caller(server.grpc_port).client.load_model("swapped")

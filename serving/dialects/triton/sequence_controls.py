@@ -50,7 +50,7 @@ def _key_as(dtype: np.dtype[Any], key: int | str) -> int | bytes:
 
 
 def _false_true(control: Any, name: str) -> Array:
-    given = [
+    given: list[Array] = [
         np.array(values, kind) for field, kind in _FALSE_TRUE.items() if (values := getattr(control, field))
     ]
     if len(given) != 1 or len(given[0]) != 2:

@@ -46,7 +46,7 @@ class _Inbox:
             self._put(_from_reply(response), response.last, size)
 
     def end(self, error: ServingError | None) -> None:
-        self._put(InferenceResponse(error=error and to_triton_error(error)), True)
+        self._put(InferenceResponse(error=None if error is None else to_triton_error(error)), True)
 
     def take(self) -> InferenceResponse | None:
         with self._changed:
