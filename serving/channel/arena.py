@@ -16,6 +16,11 @@ from serving.core.tensor import Array
 REGION_BYTES = 64 << 20
 SHARE_FROM_BYTES = 16 << 10  # anything smaller is quicker through the socket
 _BLOCK_BYTES = 32 << 10
+_LINE_BYTES = 64
+
+
+def aligned(size: int) -> int:
+    return -(-size // _LINE_BYTES) * _LINE_BYTES
 
 
 def create_shared_memory(size: int) -> int:
@@ -37,6 +42,7 @@ class Arena:
     """
 
     def __init__(self, shared_memory: memoryview, region: int) -> None:
+        self.region = region
         self._memory = np.frombuffer(shared_memory, np.uint8)
         self._address = self._memory.ctypes.data
         self._start = region * REGION_BYTES

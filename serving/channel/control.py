@@ -9,6 +9,7 @@ from serving.channel.data import WireError
 from serving.core.config import ServerConfig
 from serving.core.counters import Counters
 from serving.core.declaration import Declaration, Served
+from serving.core.graph import Route
 from serving.core.options import EngineName, EngineOptions, Setup
 from serving.core.spec import ModelFiles
 
@@ -29,6 +30,7 @@ class Target(Struct, frozen=True):
     # While this version is on trial: the one that is asked again when it fails a request.
     predecessor: "Target | None" = None
     promoted: bool = False  # it differs on purpose, so the predecessor's answers are for no client
+    steps: tuple[tuple[Route, str], ...] = ()  # for a graph: the version on each route that it calls
 
 
 # By model, then label. A route without workers is known, and its requests wait.

@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from serving.channel.arena import SHARE_FROM_BYTES, aligned
 from serving.core import errors
-from serving.core.request import Parameters, Request, SequenceStep
+from serving.core.request import Parameters, Request, Scope, SequenceStep
 from serving.core.tensor import DTYPE_BY_NAME, NAME_BY_DTYPE, Lod, NamedTensor, Tensor, raw_bytes
 
 _ERRORS = {kind.__name__: kind for kind in errors.ServingError.__subclasses__()}
@@ -53,6 +54,8 @@ class Run(Message):
     name: str
     priority: int
     queue_timeout: float
+    scope: Scope | None
+    room: tuple[int, int] | None = None  # the offset and size of shared memory for its large outputs
 
 
 class Cancel(Message):
@@ -125,6 +128,7 @@ def new_run(
         request.name,
         request.priority,
         request.queue_timeout,
+        request.scope,
     )
 
 
@@ -132,8 +136,20 @@ def all_to_wire(tensors: Sequence[NamedTensor]) -> list[WireTensor]:
     return [to_wire(each.name, each.alias, each.tensor) for each in tensors]
 
 
-def all_from_wire(wires: Sequence[WireTensor]) -> list[NamedTensor]:
-    return [NamedTensor(wire.name, wire.alias, from_wire(wire)) for wire in wires]
+def all_to_room(tensors: Sequence[NamedTensor], room: memoryview) -> list[WireTensor]:
+    """Copies the large ones there, as far as they fit. Their offsets count from its start."""
+    wires, used = [], 0
+    for each in tensors:
+        array, offset = each.tensor.array, None
+        if SHARE_FROM_BYTES <= array.nbytes <= len(room) - used and not array.dtype.hasobject:
+            np.ndarray(array.shape, array.dtype, room, used)[...] = array
+            offset, used = used, used + aligned(array.nbytes)
+        wires.append(to_wire(each.name, each.alias, each.tensor, offset))
+    return wires
+
+
+def all_from_wire(wires: Sequence[WireTensor], room: memoryview | None = None) -> list[NamedTensor]:
+    return [NamedTensor(wire.name, wire.alias, from_wire(wire, room)) for wire in wires]
 
 
 class _StoredRequest(Struct, array_like=True):

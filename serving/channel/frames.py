@@ -123,13 +123,15 @@ class BlockingChannel(Generic[T]):
         self._unread: deque[T] = deque()
         self._sending = threading.Lock()
 
-    def send(self, *messages: object) -> None:
+    def send(self, *messages: object) -> bool:
+        """False if the peer has gone, which the reading side learns as EOFError."""
         frame = encode_frame(messages)
         with self._sending:
             try:
                 self.socket.sendall(frame)
             except OSError:
-                return  # the peer has gone, which the reading side learns as EOFError
+                return False
+        return True
 
     def receive(self) -> T:
         """Waits for a message. Raises `EOFError` if the peer has gone."""

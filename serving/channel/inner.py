@@ -35,7 +35,7 @@ FromInner = Replied | End
 
 class InnerCall(NamedTuple):
     id: int
-    send: Callable[[ToInner], None]
+    send: Callable[[ToInner], object]
 
     def cancel(self) -> None:
         self.send(Cancel(self.id))
@@ -44,7 +44,7 @@ class InnerCall(NamedTuple):
 class InnerCalls:
     """The calling end of one connection. Any thread may call, while one receives."""
 
-    def __init__(self, send: Callable[[ToInner], None]) -> None:
+    def __init__(self, send: Callable[[ToInner], object]) -> None:
         self._send = send
         self._ids = itertools.count()
         self._sinks: dict[int, Sink] = {}

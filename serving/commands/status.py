@@ -85,6 +85,7 @@ def _model_lines(model: ModelStatus) -> Iterator[str]:
         yield f"  on its way: version {model.candidate}"
     if model.drift is not None:
         yield f"  drift from the version before: {model.drift:.3g}"
+    yield from (f"  step {name}: version {version}" for name, version in (model.steps or {}).items())
     for worker in model.workers:
         yield f"  {_worker(worker)}"
         yield from (f"    {note}" for note in worker.notes)

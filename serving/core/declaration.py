@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from serving.core.graph import Graph
 from serving.core.spec import ModelSpec
 
 # Whether a request that has reached the model may be run again: never; on a candidate, as a sample; or
@@ -52,6 +53,7 @@ class Declaration(Struct, frozen=True):
     rerun: Rerun = "always"
     cacheable: bool = True
     run_timeout: float | None = None  # in place of the server's
+    graph: Graph | None = None  # in place of a worker
     notes: tuple[str, ...] = ()  # for the log and the status, such as a setting that is not honoured
 
 

@@ -13,6 +13,7 @@ from serving.core.fleet import ModelState
 from serving.core.request import Cancellable, Predictor
 from serving.core.signature import Signature
 from serving.core.spec import ModelFiles, ModelSpec
+from serving.core.wiring import Wiring
 
 if TYPE_CHECKING:
     import grpc
@@ -136,6 +137,9 @@ class Signatures(Protocol):
     """A dialect's `signature` module, for gateways and workers."""
 
     def signature(self, declaration: Declaration) -> Signature: ...
+
+    def wiring(self, declaration: Declaration) -> Wiring:
+        """For a graph whose answer is made of whole replies. The others pass tensors by name."""
 
 
 class CommandLine(Protocol):

@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from serving.core.config import ServerConfig
 from serving.core.counters import Counters
-from serving.core.declaration import Served
+from serving.core.declaration import Declaration, Served
+from serving.core.graph import Route
 from serving.core.options import EngineOptions
 from serving.core.spec import ModelFiles
 
@@ -50,6 +51,19 @@ class Track:
     @property
     def shown(self) -> Path:
         return self.origin or self.folder
+
+
+@dataclass(frozen=True)
+class WantedGraph:
+    """It and the models on its `routes` swap as one, in one update of the routes, or not at all."""
+
+    revision: str  # a digest of its definition, which is the same after a restart
+    routes: tuple[Route, ...]  # the `routes` of the graph that `link` gives
+    # Quick. It gives a declaration that has a `graph` and whose `rerun` is "never", or raises `LoadError`.
+    link: Callable[[Mapping[Route, Served]], Declaration]
+    origin: Path  # the path that the user knows
+    labels: tuple[str, ...] = ()  # the default first
+    awaited: bool = False
 
 
 class WorkerState(Struct):
@@ -94,6 +108,9 @@ class Fleet(Protocol):
         unloads the model. Requests without a label move to `default` once it serves. If it cannot, they stay
         where they are, or else go to the first track that serves. None gives them no route.
         """
+
+    def want_graph(self, model: str, graph: WantedGraph | None) -> None:
+        """Its steps are wanted with `want`. To swap several as one, say all of it without an `await`."""
 
     async def settled(self, model: str) -> ModelState:
         """Returns once nothing of the model is being read or loaded, and the gateways know the outcome."""

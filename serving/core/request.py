@@ -11,6 +11,7 @@ from serving.core.errors import ServingError
 from serving.core.tensor import NamedTensor
 
 Parameters = dict[str, str | int | float | bool]
+Scope = tuple[int, int]  # a gateway, and its number for one release of a graph
 
 
 class SequenceStep(Struct, frozen=True, array_like=True):
@@ -35,6 +36,7 @@ class Request(Struct, gc=False):
     name: str = ""  # the client's id for it
     priority: int = 0  # 0 is the model's default
     queue_timeout: float = 0.0
+    scope: Scope | None = None  # a step that calls a model passes its own on, to meet the same release
 
 
 class Response(Struct, gc=False):

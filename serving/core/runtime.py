@@ -7,7 +7,7 @@ from typing import Protocol
 from serving.core.declaration import Declaration
 from serving.core.errors import ServingError
 from serving.core.options import EngineOptions
-from serving.core.request import Parameters, Predictor, Request, SequenceStep
+from serving.core.request import Parameters, Predictor, Request, Scope, SequenceStep
 from serving.core.spec import ModelFiles, ModelSpec
 from serving.core.tensor import NamedTensor, Tensors
 
@@ -20,6 +20,7 @@ class JobRequest(Protocol):
     sequence: SequenceStep | None
     queue_timeout: float
     deadline: float
+    scope: Scope | None
 
 
 class Job(Protocol):

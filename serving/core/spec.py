@@ -28,6 +28,7 @@ class TensorSpec(Struct, frozen=True):
     lod_levels: int = 0
     alias: str = ""  # the config's name for it; engines leave this empty
     hide_lod: bool = False  # the config says that this output has none, so replies leave it out
+    optional: bool = False
 
 
 class ModelSpec(Struct, frozen=True):

@@ -8,6 +8,7 @@ from serving.core.dialect import CommandLine, Converter, Signatures, WireProtoco
 from serving.core.fleet import Layout, Management
 from serving.core.runtime import Runtime
 from serving.core.signature import Signature
+from serving.core.wiring import TensorWiring, Wiring
 
 DIALECTS = {name: f"serving.dialects.{name}" for name in ("paddle", "triton", "torchserve")}
 
@@ -38,6 +39,12 @@ def runtime_of(dialect: str) -> Runtime:
 
 def signature_of(declaration: Declaration) -> Signature:
     return cast(Signatures, _part(declaration.dialect, "signature")).signature(declaration)
+
+
+def wiring_of(declaration: Declaration) -> Wiring:
+    if declaration.graph and not declaration.graph.after:
+        return TensorWiring(declaration.graph, signature_of(declaration))
+    return cast(Signatures, _part(declaration.dialect, "signature")).wiring(declaration)
 
 
 def command_line_of(dialect: str) -> CommandLine:

@@ -105,7 +105,8 @@ async def serve_inner(listener: socket.socket, submit: Submitter, ask: Asker) ->
 class SequenceOwners:
     """A sequence's requests may arrive at any gateway, but only one can know where it is pinned.
 
-    All the sequences of a model have the same owner, which so knows the workers that have a free slot.
+    All the sequences of a model have the same owner, which so knows the workers that have a free slot. The
+    calls that a graph's steps make go to the gateway that runs the graph.
     """
 
     def __init__(self, router: Router, addresses: Sequence[str], own: int) -> None:
@@ -115,13 +116,16 @@ class SequenceOwners:
         self._others: dict[int, InnerCalls] = {}
 
     def submit(self, request: Request, sink: Sink, is_inner: bool = False) -> Cancellable:
-        if request.sequence is not None:
+        owner = self._own
+        if request.scope is not None:
+            owner = request.scope[0]
+        elif request.sequence is not None:
             owner = zlib.crc32(ascii(request.model).encode()) % len(self._addresses)
-            if owner != self._own:
-                if owner not in self._others or self._others[owner].is_lost:
-                    self._others[owner] = _call_gateway(self._addresses[owner])
-                return self._others[owner].submit(request, sink)
-        return self._router.submit(request, sink, is_inner)
+        if owner == self._own:
+            return self._router.submit(request, sink, is_inner)
+        if owner not in self._others or self._others[owner].is_lost:
+            self._others[owner] = _call_gateway(self._addresses[owner])
+        return self._others[owner].submit(request, sink)
 
 
 _connections: set[asyncio.Task[None]] = set()

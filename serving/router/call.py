@@ -20,7 +20,7 @@ class Call:
 
     __slots__ = (
         *("alone", "arrived", "arrived_us", "cache_key", "deadline", "id", "inputs"),
-        *("is_opinion", "link", "pin", "replied", "request", "sink", "size", "started", "tally", "was_sent"),
+        *("is_opinion", "link", "pin", "replied", "request", "room", "sink", "size", "started", "tally", "was_sent"),
     )
 
     def __init__(self, call_id: int, request: Request, sink: Sink, timeout: float) -> None:
@@ -36,6 +36,7 @@ class Call:
         self.inputs: Tensors = {}
         self.link: Link | None = None
         self.pin: Pin | None = None
+        self.room: memoryview | None = None  # where its worker may be writing
         self.tally = UNROUTED
         self.cache_key: bytes | None = None
         self.alone = self.started = self.replied = self.was_sent = False

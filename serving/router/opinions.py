@@ -17,7 +17,7 @@ _MAX_REASON_CHARACTERS = 300
 
 def predecessor_for(call: Call, link: Link, error: ServingError) -> Link | None:
     trial = link.trial
-    if trial is None or call.sink is None or not call.may_run_again(link):
+    if trial is None or call.sink is None or call.request.scope or not call.may_run_again(link):
         return None
     if isinstance(error, Cancelled | DeadlineExceeded | Unavailable):
         return None

@@ -104,7 +104,7 @@ class Router:
         try:
             if step is not None:
                 link = self._sequences.link_of(request, step)
-            link = link or self.routes.choose(request.model, request.label)
+            link = link or self.routes.choose(request.model, request.label, request.scope)
             if link is None:
                 self._waiting.append(call)
                 return

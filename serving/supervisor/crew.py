@@ -1,7 +1,9 @@
 """A track's workers, each followed from its fork to its exit."""
 
 import asyncio
+import hashlib
 import itertools
+import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +41,9 @@ class Commons:
     @property
     def scratch(self) -> Path:
         return Path(self.config.state_folder, "scratch")
+
+    def state_path(self, kind: str, name: str) -> Path:
+        return Path(self.config.state_folder, kind, hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
 
 
 class CrewOwner(Protocol):

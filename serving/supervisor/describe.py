@@ -4,6 +4,7 @@ from pathlib import Path
 
 from monitor.report import Report, read_report
 from serving.core.fleet import TrackState, WorkerState
+from serving.supervisor.graph_keeper import GraphKeeper
 from serving.supervisor.keeper import Keeper
 from serving.supervisor.reconcile import State
 from serving.supervisor.replica import Replica
@@ -50,6 +51,38 @@ def model_status(keeper: Keeper) -> ModelStatus:
         candidate=verdicts.candidate.digest if verdicts.candidate else None,
         trial=keeper.trials.status(),
         kept=verdicts.lineage.kept,
+    )
+
+
+def graph_state(graph: GraphKeeper) -> TrackState:
+    return TrackState(
+        key="",
+        served=graph.served("", graph.serving),
+        wanted_label=next(iter(graph.wanted.labels), ""),
+        settled=bool(graph.serving or graph.problem),
+        leaving=False,
+        problem=graph.problem.detail if graph.problem else None,
+        workers=[],
+    )
+
+
+def graph_status(graph: GraphKeeper) -> ModelStatus:
+    serving = graph.serving
+    return ModelStatus(
+        name=graph.name,
+        folder=str(graph.wanted.origin),
+        version=serving.version if serving else None,
+        since=graph.since,
+        problem=graph.problem,
+        workers=[],
+        standby_pids=[],
+        history=graph.lineage.history,
+        label=next(iter(graph.wanted.labels), ""),
+        drift=None,
+        candidate=None,
+        trial=None,
+        kept=graph.lineage.kept,
+        steps={model: version for (model, _), version in serving.steps} if serving else {},
     )
 
 

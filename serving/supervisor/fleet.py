@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping
 from serving.channel.control import Doubt, Sample, TallyKey
 from serving.core.config import ServerConfig
 from serving.core.counters import Counters
-from serving.core.fleet import ModelState, Track, WorkerReport
+from serving.core.fleet import ModelState, Track, WantedGraph, WorkerReport
 from serving.supervisor.crew import Commons
-from serving.supervisor.describe import track_state
+from serving.supervisor.describe import graph_state, track_state
 from serving.supervisor.gateways import Gateways
 from serving.supervisor.gpus import read_gpus
+from serving.supervisor.graph_keeper import GraphKeeper
+from serving.supervisor.groups import Group, find_groups
 from serving.supervisor.keeper import Keeper
 from serving.supervisor.model import Model
 from serving.supervisor.standbys import Forkers
@@ -26,6 +28,7 @@ class ServerFleet:
         self, config: ServerConfig, gateways: Gateways, forkers: Forkers, tasks: asyncio.TaskGroup
     ) -> None:
         self.models: dict[str, Model] = {}
+        self.graphs: dict[str, GraphKeeper] = {}
         self.counters = Counters()
         self._gateways = gateways
         self._changed = asyncio.Event()
@@ -44,6 +47,9 @@ class ServerFleet:
     def keepers(self) -> list[Keeper]:
         return [keeper for model in self.models.values() for keeper in model.keepers.values()]
 
+    def groups(self) -> list[Group]:
+        return list(find_groups(self.models, self.graphs))
+
     async def run(self) -> None:
         while True:
             await self.reconcile()
@@ -52,10 +58,17 @@ class ServerFleet:
 
     async def reconcile(self) -> None:
         self._changed.clear()
+        for keeper in self.keepers:
+            keeper.trials.is_grouped, keeper.may_swap = False, True
+        groups = self.groups()
+        for group in groups:
+            group.decide()
         sequels = [sequel for model in self.models.values() for sequel in model.reconcile()]
+        sequels += [sequel for group in groups for sequel in group.update_graphs()]
         # Judged before the routes go out, and told after, so that a waiter finds the gateways up to date.
         content = [waiter for condition, waiter in self._waiters if condition()]
         routes = {name: routes for name, model in self.models.items() if (routes := model.routes())}
+        routes |= {name: routes for name, graph in self.graphs.items() if (routes := graph.routes())}
         self._commons.forkers.keep_only({each for keeper in self.keepers for each in keeper.crew.preloads})
         await self._gateways.set_routes(routes)
         for sequel in sequels:
@@ -89,10 +102,25 @@ class ServerFleet:
             self.models[model].want(tracks, default)
             self._changed.set()
 
+    def want_graph(self, model: str, graph: WantedGraph | None) -> None:
+        path = self._commons.state_path("graphs", model).with_suffix(".json")
+        if graph is None:
+            if self.graphs.pop(model, None):
+                path.unlink(missing_ok=True)
+        elif model in self.graphs:
+            self.graphs[model].follow(graph)
+        else:
+            self.graphs[model] = GraphKeeper(model, graph, path, self._commons.config.policy.keep_versions)
+            self.models.setdefault(model, Model(model, self._commons))  # for its counters
+        self._changed.set()
+
     async def settled(self, model: str) -> ModelState:
         if model not in self.models:
             return ModelState(model, None, [], {}, {})
-        await self.until(lambda: self.models[model].is_settled)
+        await self.until(
+            lambda: self.models[model].is_settled
+            and all(group.is_settled for group in self.groups() if model in group.models)
+        )
         return self._state(self.models[model])
 
     async def overview(self) -> list[ModelState]:
@@ -116,6 +144,8 @@ class ServerFleet:
             if name == model.name:
                 pending[label] += count
         tracks = [track_state(key, keeper) for key, keeper in model.keepers.items()]
+        if graph := self.graphs.get(model.name):
+            return ModelState(model.name, "", [graph_state(graph)], dict(model.counters), dict(pending))
         return ModelState(model.name, model.default, tracks, dict(model.counters), dict(pending))
 
     # For the gateways

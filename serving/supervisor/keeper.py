@@ -35,10 +35,11 @@ class Keeper:
         self.memory = Memory(state / "state.json", commons.devices)
         self.verdicts = Verdicts(name, track, commons.config.policy, self.memory, self.slots)
         self.crew = Crew(name, commons, self.memory, self)
-        self.source = FolderSource(track, state / "versions", self._versions_in_use, self._on_snapshot)
+        self.source = FolderSource(track, state / "versions", self._versions_in_use, self._on_snapshot, commons.wake)
         self.trials = Trials(commons.config.policy, self.verdicts)
         self.samples = Samples()
         self.reload_failure: str | None = None  # why the serving version lacks a worker
+        self.may_swap = True  # false while the other models of a graph are not ready
         self.is_leaving = False
         self.is_awaited = track.awaited  # until its first version serves or fails
         self._commons = commons
@@ -72,6 +73,15 @@ class Keeper:
         )
         is_falling_back = self._falling_back is not None and not self._falling_back.done()
         return not (is_busy or is_falling_back or self._news) and (has_slots or bool(self.reload_failure))
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(vetted_candidate(self._situation())) and not self.source.is_reading
+
+    @property
+    def is_replacing(self) -> bool:
+        """Whether there is a version to stay on, should its candidate be held back."""
+        return self.verdicts.serving is not None or self._may_fall_back or self._inherit() is not None
 
     def follow(self, track: Track) -> None:
         self.verdicts.track, self.reload_failure = track, None
@@ -164,7 +174,7 @@ class Keeper:
             may_repair=self._repair.is_due,
             due_for_tuning=frozenset(has_news if self._tuning.is_due else ()),
             reserve=reserve.digest if reserve else None,
-            may_swap=not self.trials.needs_canary,
+            may_swap=not self.trials.needs_canary and (self.may_swap or not self.is_replacing),
         )
 
     def _versions_in_use(self) -> set[str]:
@@ -178,7 +188,7 @@ class Keeper:
         try:
             if isinstance(outcome, LoadError):
                 raise outcome
-            self.check_runnable(outcome)
+            self._check_runnable(outcome)
         except LoadError as error:
             self.verdicts.folder_unusable(str(error))
             return
@@ -186,7 +196,14 @@ class Keeper:
         if outcome == self.trials.reserve == self.verdicts.candidate:  # it must be vetted like any other
             self.crew.retire(self.crew.of(outcome, State.LOADING, State.VETTED))
 
-    def check_runnable(self, version: Version) -> None:
+    async def reopen(self, digest: str) -> Version:
+        """Raises `LoadError`."""
+        loaded = (version for version in self._versions() if version.digest == digest)
+        version = next(loaded, None) or await self.source.reopen(digest)
+        self._check_runnable(version)
+        return version
+
+    def _check_runnable(self, version: Version) -> None:
         for options in self.slots(version):
             engines_for(version.files.format, options)
 
@@ -194,13 +211,17 @@ class Keeper:
     def _needs_fallback(self) -> bool:
         verdicts = self.verdicts
         has_failed = verdicts.serving is None and verdicts.problem is not None and not verdicts.candidate
-        is_other = verdicts.last_good not in (None, verdicts.wanted and verdicts.wanted.digest)
-        return has_failed and is_other and self.is_awaited and self._falling_back is None
+        return has_failed and self._may_fall_back
+
+    @property
+    def _may_fall_back(self) -> bool:
+        wanted = self.verdicts.wanted
+        is_other = self.verdicts.last_good not in (None, wanted and wanted.digest)
+        return is_other and self.is_awaited and self._falling_back is None
 
     async def _fall_back(self) -> None:
         try:
-            version = await self.source.reopen(self.verdicts.last_good or "")
-            self.check_runnable(version)
+            version = await self.reopen(self.verdicts.last_good or "")
             if self.verdicts.serving is None and not self.is_leaving:
                 self.verdicts.fall_back_to(version)
         except LoadError as error:

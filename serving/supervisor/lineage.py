@@ -14,7 +14,7 @@ class Hold(Struct):
     """Keeps the folder's content from going live, until different content arrives."""
 
     version: str
-    kind: Literal["unfit", "incompatible", "rolled back"]
+    kind: Literal["unfit", "incompatible", "rolled back", "waiting", "misfit"]  # the last two are a graph's
     reason: str
     is_provisional: bool = False  # it rests on invented requests, so the first real one reopens the case
 

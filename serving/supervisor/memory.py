@@ -16,13 +16,11 @@ from msgspec import Struct
 from serving.channel.control import Plan
 from serving.core.errors import StartupError
 from serving.supervisor.lineage import Lineage
+from serving.supervisor.state_file import StateFile, Stored
 from serving.supervisor.status import KeptVersion
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FORMAT = 1
 _MAX_LAST_GOOD = 4
 _MAX_VERDICTS = 256
 _PACKAGES = (
@@ -31,11 +29,7 @@ _PACKAGES = (
 )
 
 
-class _Header(Struct):
-    format: int
-
-
-class _Stored(_Header):
+class _Stored(Stored):
     last_good: dict[str, str] = {}
     faults: dict[str, str] = {}
     plans: dict[str, Plan] = {}
@@ -46,19 +40,9 @@ class Memory:
     """Faults and plans hold only for the hardware, packages and options that they were found with."""
 
     def __init__(self, path: Path, devices: list[str]) -> None:
-        self.failure: str | None = None  # why the last change is not on the disk
-        self._path = path
+        self.file = StateFile(path, _Stored)
+        self._stored = self.file.stored
         self._machine = _describe_machine(tuple(devices))
-        self._stored = _Stored(FORMAT)
-        try:
-            text = path.read_bytes()
-            if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
-                raise StartupError(f"{path} has format {found}, from a newer hotserve; use another --workdir")
-            self._stored = msgspec.json.decode(text, type=_Stored)
-        except FileNotFoundError:
-            pass
-        except msgspec.DecodeError as error:
-            log.warning("%s is damaged (%s); starting without it", path, error)
 
     @property
     def all_kept(self) -> set[str]:
@@ -106,20 +90,7 @@ class Memory:
         self.save()
 
     def save(self) -> None:
-        draft = self._path.with_suffix(".draft")
-        try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(msgspec.json.format(msgspec.json.encode(self._stored)))
-                file.flush()
-                # Costly, and needed only where a loss of power would let a held version through.
-                if any(lineage.hold for lineage in self._stored.lineages.values()):
-                    os.fsync(file.fileno())
-            draft.replace(self._path)
-            self.failure = None
-        except OSError as error:  # a full disk must not stop a swap
-            self.failure = f"could not write {self._path}: {error}"
-            log.warning("%s", self.failure)
+        self.file.save(durably=any(lineage.hold for lineage in self._stored.lineages.values()))
 
 
 def _trim(table: dict[str, T], limit: int) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from serving.channel.control import Target
 from serving.core.counters import Counters
+from serving.core.declaration import Served
 from serving.core.fleet import Track
 from serving.supervisor.crew import Commons
 from serving.supervisor.keeper import Keeper
@@ -32,6 +33,21 @@ class Model:
     @property
     def is_settled(self) -> bool:
         return all(keeper.is_settled for keeper in self.keepers.values())
+
+    @property
+    def wanted_keepers(self) -> list[Keeper]:
+        return [self.keepers[key] for key in self._wanted]
+
+    def served(self, label: str, is_ahead: bool) -> Served | str:
+        """What serves a label, or else why nothing does. `is_ahead` counts vetted candidates as live."""
+        keys = self.keepers if label else (self._wanted_default if is_ahead else None, self.default)
+        for keeper in (self.keepers[key] for key in keys if key in self.keepers):
+            serving = keeper.verdicts.serving if keeper.is_serving else None
+            served = keeper.crew.served(keeper.verdicts.candidate if is_ahead and keeper.is_ready else serving)
+            if served and label in ("", served.label):
+                return served
+        reasons = (keeper.verdicts.reason for keeper in self.wanted_keepers)
+        return next(filter(None, reasons), "there is no such version")
 
     def want(self, tracks: Mapping[str, Track], default: str | None) -> None:
         for key, track in tracks.items():
@@ -85,8 +101,7 @@ class Model:
 
     def _state_folder(self, key: str) -> Path:
         """Each track has its own, so that no keeper deletes another's versions."""
-        name = hashlib.sha256(os.fsencode(f"{self.name}\0{key}" if key else self.name)).hexdigest()[:16]
-        return Path(self._commons.config.state_folder, "models", name)
+        return self._commons.state_path("models", f"{self.name}\0{key}" if key else self.name)
 
     def _forget(self, keeper: Keeper) -> None:
         """Moved away at once, since the same track may be wanted again."""

@@ -1,6 +1,7 @@
 """Turns a track's folder into the version that is wanted."""
 
 import asyncio
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -21,7 +22,10 @@ class FolderSource:
         root: Path,
         in_use: Callable[[], Collection[str]],
         on_snapshot: Callable[[Version | LoadError, bool], None],
+        on_look: Callable[[], None],
     ) -> None:
+        self.read_at = 0.0
+        self._on_look = on_look
         self._track = track
         self._store = VersionStore(root, track.layout)
         self._turn = asyncio.Lock()  # at the store
@@ -49,6 +53,13 @@ class FolderSource:
     def read_again(self) -> None:
         self._by_operator |= self._track.by_operator
         self._touch()
+
+    def has_looked_since(self, moment: float) -> bool:
+        """At its stamps. If not, it does so now."""
+        if self._watcher is None or self._watcher.looked_at >= moment:
+            return True
+        self._watcher.prompt(self._on_look)
+        return False
 
     def tidy(self) -> None:
         self._wake.set()
@@ -89,6 +100,6 @@ class FolderSource:
             outcome = await asyncio.to_thread(self._store.snapshot, self._track.folder)
         except LoadError as error:
             outcome = error
-        self._is_copying = False
+        self._is_copying, self.read_at = False, time.monotonic()
         self._on_snapshot(outcome, by_operator)
         return not isinstance(outcome, EnvironmentFault)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,6 +31,12 @@ class StampWatcher(events.FileSystemEventHandler):
         self._loop = asyncio.get_running_loop()
         self._prompted = asyncio.Event()
         self._seen = self._stamps()
+        self._then: Callable[[], None] | None = None
+        self.looked_at = 0.0
+
+    def prompt(self, then: Callable[[], None]) -> None:
+        self._then = then
+        self._prompted.set()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         # A log beside the stamp may be written to all the time.
@@ -51,10 +58,14 @@ class StampWatcher(events.FileSystemEventHandler):
                             observer.schedule(self, str(folder), event_filter=[*_WRITES, *_ARRIVALS])
                         except OSError as error:
                             log.debug("only polling %s: %s", folder, error)
+                began = time.monotonic()
                 stamps = await asyncio.to_thread(self._stamps)
                 if stamps.items() - self._seen.items():  # a stamp that goes away orders nothing
                     on_touched()
-                self._seen = stamps
+                self._seen, self.looked_at = stamps, began
+                if self._then is not None:
+                    self._then()
+                    self._then = None
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._prompted.wait(), self._poll_seconds)
                 self._prompted.clear()

@@ -60,6 +60,7 @@ class ModelStatus(Struct):
     candidate: str | None  # a version that is on its way
     trial: TrialStatus | None
     kept: list[KeptVersion]
+    steps: dict[str, str] | None = None  # a graph's models, with their versions
     monitor: Report | None = None  # of the one that fills this folder
 
 

@@ -17,7 +17,7 @@ from serving.core.fleet import Layout
 from serving.core.spec import ModelFiles
 from serving.vetting.examples import example_members
 
-_DIGEST_CHARACTERS = 16
+DIGEST_CHARACTERS = 16
 _ATTEMPTS = 3
 
 
@@ -105,4 +105,4 @@ def _digest(folder: Path, files: ModelFiles, copy_to: Path | None = None) -> str
                 path.chmod(0o755)
         with path.open("rb") as content:
             total.update(os.fsencode(member) + b"\0" + hashlib.file_digest(content, "sha256").digest())
-    return total.hexdigest()[:_DIGEST_CHARACTERS]
+    return total.hexdigest()[:DIGEST_CHARACTERS]

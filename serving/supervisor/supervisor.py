@@ -21,7 +21,7 @@ from serving.core.errors import StartupError
 from serving.dialects.table import management_of
 from serving.supervisor import orders
 from serving.supervisor.admin import Command, serve_commands
-from serving.supervisor.describe import find_monitor, model_status
+from serving.supervisor.describe import find_monitor, graph_status, model_status
 from serving.supervisor.fleet import ServerFleet
 from serving.supervisor.gateways import Gateways
 from serving.supervisor.gpus import read_gpus
@@ -91,12 +91,12 @@ class Supervisor:
     async def _status(self) -> ServerStatus:
         await self._gateways.collect_counters()
         gpus = await asyncio.to_thread(read_gpus, self._config.gpus)
-        folders = {str(keeper.track.shown) for keeper in self._fleet.keepers}
+        models = [*map(graph_status, self._fleet.graphs.values()), *map(model_status, self._fleet.keepers)]
+        folders = {model.folder for model in models}
         monitors = {}
         with contextlib.suppress(TimeoutError):
             reading = asyncio.to_thread(lambda: {folder: find_monitor(folder) for folder in folders})
             monitors = await asyncio.wait_for(reading, _FOLDER_SECONDS)
-        models = [model_status(keeper) for keeper in self._fleet.keepers]
         for model in models:
             model.monitor = monitors.get(model.folder)
         return ServerStatus(

@@ -19,6 +19,7 @@ class Trials:
 
     def __init__(self, policy: ReleasePolicy, verdicts: Verdicts) -> None:
         self.current: Probation | None = None
+        self.is_grouped = False  # a graph calls it, and no request of that may meet two releases
         self._policy = policy
         self._verdicts = verdicts
         self._passed_canary: Version | None = None
@@ -37,11 +38,11 @@ class Trials:
         """Not for a promoted version: its clients' requests may not fit the other one."""
         verdicts = self._verdicts
         is_exempt = verdicts.recalled or verdicts.promoted or verdicts.candidate == self._passed_canary
-        return bool(self._policy.canary and verdicts.serving_since) and not is_exempt
+        return bool(self._policy.canary and verdicts.serving_since) and not (is_exempt or self.is_grouped)
 
     def begin_canary(self) -> None:
         candidate, serving, policy = self._verdicts.candidate, self._verdicts.serving, self._policy
-        if candidate and serving and not self.is_canary:
+        if candidate and serving and self.needs_canary and not self.is_canary:
             self.current = Probation(candidate, serving, policy.probation, is_canary=True, promoted=False)
             detail = f"it gets {policy.canary:g}% of the requests for {policy.probation:g} s"
             self._verdicts.record(logging.INFO, "is a canary", candidate, detail)
@@ -57,7 +58,7 @@ class Trials:
         is_possible = verdicts.track.swap != "rolling" and all(
             each and each.declaration.rerun == "always" for each in served
         )
-        if before and seconds and is_possible and not verdicts.recalled:
+        if before and seconds and is_possible and not (verdicts.recalled or self.is_grouped):
             self.current = Probation(version, before, seconds, is_canary=False, promoted=verdicts.promoted)
 
     def end(self) -> None:

@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from typing import Literal
+
 from serving.channel.control import Checks, Failed
 from serving.core.fleet import Slots, Track
 from serving.core.policy import ReleasePolicy
@@ -17,6 +19,7 @@ from serving.supervisor.workers import Crashed
 log = logging.getLogger(__name__)
 
 _MAX_REASON_CHARACTERS = 4000
+_REFUSALS = {"rolled back": "is rolled back", "waiting": "is held back"}
 _ADVICE = {"incompatible": " (if that is meant, run `hotserve promote`)"}
 
 
@@ -39,21 +42,26 @@ class Verdicts:
         self.reason: str | None = None  # the same, without what happens meanwhile
         self.cautious: str | None = None  # a version whose load has crashed or hung
         self.promoted = False  # the wanted version may differ in signature and answers
+        self.has_news = False  # different content has arrived, which its graphs have yet to hear
         self.lineage = memory.lineage(name, str(track.folder))
         self._name = name
         self._policy = policy
         self._memory = memory
         self._slots = slots
-        self._rejection: str | None = None  # its kind
+        self.rejection: str | None = None  # its kind
         self._retry = Backoff()
 
     @property
     def candidate(self) -> Version | None:
         if self.recalled:
             return self.recalled
-        if self.wanted is None or self.wanted == self.serving or self._rejection or not self._retry.is_due:
+        if self.wanted is None or self.wanted == self.serving or self.rejection or not self._retry.is_due:
             return None
         return self.wanted
+
+    @property
+    def is_refused(self) -> bool:
+        return self.problem is not None and self.rejection != "waiting"
 
     @property
     def checks(self) -> Checks | None:
@@ -81,10 +89,12 @@ class Verdicts:
 
     def want(self, version: Version, by_operator: bool) -> None:
         is_new = version != self.wanted
-        if is_new or self._rejection:
+        if is_new or self.rejection:
             self.cautious = None
+        is_known = version.digest in (self.last_good, self.lineage.hold and self.lineage.hold.version)
+        self.has_news |= is_new and not (self.wanted is None and is_known)
         self.promoted = by_operator or (self.promoted and not is_new)
-        self.wanted, self._rejection = version, None
+        self.wanted, self.rejection = version, None
         self.problem = self.reason = None
         self._retry.reset()
         if by_operator or (self.lineage.hold and self.lineage.hold.version != version.digest):
@@ -136,8 +146,8 @@ class Verdicts:
 
     def reconsider(self) -> None:
         """The first real request has arrived, which may be what a candidate was waiting for."""
-        if self._rejection == "unprobed" or (self.lineage.hold and self.lineage.hold.is_provisional):
-            self._rejection = self.lineage.hold = None
+        if self.rejection == "unprobed" or (self.lineage.hold and self.lineage.hold.is_provisional):
+            self.rejection = self.lineage.hold = None
 
     def fall_back_to(self, version: Version) -> None:
         self.serving = version
@@ -151,9 +161,9 @@ class Verdicts:
         self.serving, self.serving_since, self.drift = version, time.time(), drift
         self.recalled = None if version == self.recalled else self.recalled
         if version == self.wanted:
-            self.problem = self.reason = self._rejection = None
-        elif self.problem and self.reason and self.wanted and self._rejection:
-            self.problem.detail = self._worded(self.reason, _ADVICE.get(self._rejection, ""))
+            self.problem = self.reason = self.rejection = None
+        elif self.problem and self.reason and self.wanted and self.rejection:
+            self.problem.detail = self._worded(self.reason, _ADVICE.get(self.rejection, ""))
         kept = KeptVersion(version.digest, version.files.label, self.serving_since)
         self.lineage.went_live(kept, left_behind, self._policy.keep_versions)
         self._memory.set_last_good(self._name, str(self.track.folder), version.digest)
@@ -166,8 +176,8 @@ class Verdicts:
         self.recalled = None if to == self.serving else to
         held = self.wanted or self.serving
         if held == to:
-            self._rejection = self.lineage.hold = None
-        elif held and self._rejection in (None, "unprobed", "environment"):
+            self.rejection = self.lineage.hold = None
+        elif held and self.rejection in (None, "unprobed", "environment", "waiting"):
             self.lineage.hold = Hold(held.digest, "rolled back", reason)
             self._refuse(held, "rolled back", reason)
         elif self.lineage.hold:
@@ -175,25 +185,34 @@ class Verdicts:
         self._memory.set_last_good(self._name, str(self.track.folder), to.digest)
         self._memory.save()
 
+    def hold(self, kind: Literal["waiting", "misfit"], reason: str) -> None:
+        """For a sound candidate that a graph cannot take."""
+        if self.wanted is not None:
+            self.lineage.hold = Hold(self.wanted.digest, kind, reason)
+            self._refuse(self.wanted, kind, reason)
+
+    def lift(self, *kinds: str) -> None:
+        if self.rejection in kinds:
+            self.rejection = self.lineage.hold = self.problem = self.reason = None
+
     def promote(self) -> Version:
         """Raises `LookupError`, with a message for the user."""
-        version, kind = self.wanted, self._rejection
+        version, kind = self.wanted, self.rejection
         if version is None or version == self.serving:
             raise LookupError(self.reason or "the folder's content is already serving")
         if kind == "rolled back":
             raise LookupError(f"it was rolled back; to undo that, run `hotserve rollback {version.digest}`")
-        if kind in ("content", "unfit"):
+        if kind in ("content", "unfit", "misfit"):
             raise LookupError(f"only the signature and drift checks can be overridden, and {self.reason}")
         self.lineage.hold = None
-        self.promoted, self._rejection = True, None
+        self.promoted, self.rejection = True, None
         self._retry.reset()
         self.record(logging.INFO, "is promoted", version, "its signature and answers may differ")
         return version
 
     def _refuse(self, version: Version, kind: str, reason: str) -> None:
-        self._rejection = kind
-        what = "is rolled back" if kind == "rolled back" else "is rejected"
-        self._complain(what, version, reason, _ADVICE.get(kind, ""))
+        self.rejection = kind
+        self._complain(_REFUSALS.get(kind, "is rejected"), version, reason, _ADVICE.get(kind, ""))
 
     def _complain(self, what: str, version: Version | None, reason: str, sequel: str = "") -> None:
         self.reason = reason

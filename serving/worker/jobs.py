@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
-from serving.channel.data import End, Reply, Run, all_to_wire, error_to_wire
+from serving.channel.data import End, Reply, Run, all_to_room, all_to_wire, error_to_wire
 from serving.core.errors import ServingError
 from serving.core.request import Parameters
 from serving.core.tensor import NamedTensor, Tensors
@@ -16,7 +16,7 @@ _MAX_CANCELLED = 1 << 16
 class Peer:
     """Where jobs come from: a router, or vetting."""
 
-    def __init__(self, send: Callable[..., None]) -> None:
+    def __init__(self, send: Callable[..., object]) -> None:
         self.send = send
         self.is_gone = False
         self.cancelled: dict[int, None] = {}
@@ -33,7 +33,11 @@ class Job:
 
     __slots__ = (
         *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level"),
+<<<<<<< HEAD
         *("is_postponed", "outbox", "peer", "request", "rows", "sent", "slot", "started_us"),
+=======
+        *("is_postponed", "outbox", "peer", "request", "room", "rows", "slot", "started_us"),
+>>>>>>> 78a442c (Add a graph executor, whose graphs swap as a whole)
     )
 
     def __init__(self, peer: Peer, request: Run, inputs: Tensors, kind: Hashable, rows: int) -> None:
@@ -42,6 +46,7 @@ class Job:
         self.inputs = inputs
         self.kind = kind  # jobs of one kind may share a batch; None shares with no other
         self.rows = rows
+        self.room: memoryview | None = None
         self.slot = self.batch_rows = self.started_us = self.ended_us = 0
         self.sent = 0  # replies that did not wait for the end of the run
         self.level = self.arrived = 0.0
@@ -62,7 +67,11 @@ class Job:
         now: bool = False,
     ) -> None:
         times = (self.started_us, self.ended_us or time.time_ns() // 1000)
-        wires = all_to_wire(outputs)
+        # A dead router's successor reuses its shared memory, so an empty frame first shows that it lives.
+        if self.room is not None and last and not (now or self.is_ended) and self.peer.send():
+            wires = all_to_room(outputs, self.room)
+        else:
+            wires = all_to_wire(outputs)
         reply = Reply(self.request.id, wires, payload, *times, last, parameters, self.rows, self.batch_rows)
         self.batch_rows = 0
         self._post(reply, last, now)

@@ -137,10 +137,14 @@ def _serve(
 
     def new_job(peer: Peer, run: Run) -> Job:
         if code is not None:
-            return hosted_job(peer, run, shared_memory, schedule)
-        inputs = {wire.name: from_wire(wire, shared_memory) for wire in run.inputs}
-        kind, rows = batch_kind(inputs) if schedule.has_rows else (None, 1)
-        return Job(peer, run, inputs, None if run.alone else kind, rows or 1)
+            job = hosted_job(peer, run, shared_memory, schedule)
+        else:
+            inputs = {wire.name: from_wire(wire, shared_memory) for wire in run.inputs}
+            kind, rows = batch_kind(inputs) if schedule.has_rows else (None, 1)
+            job = Job(peer, run, inputs, None if run.alone else kind, rows or 1)
+        if run.room is not None:
+            job.room = shared_memory[run.room[0] : sum(run.room)]
+        return job
 
     def serve_lane(lane: int) -> None:
         lanes.serve(lane)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from serving.core.declaration import Declaration
 from serving.core.errors import ServingError
-from serving.core.request import Parameters, SequenceStep
+from serving.core.request import Parameters, Scope, SequenceStep
 from serving.core.runtime import HostedCode, Job, JobRequest
 from serving.core.tensor import NamedTensor, Tensor, Tensors, copy_tensors
 from serving.dialects.triton.details import read_details
@@ -22,6 +22,7 @@ class _NullRequest:
     payload: bytes | None = None
     parameters: Parameters | None = None
     sequence: SequenceStep | None = None
+    scope: Scope | None = None
     queue_timeout = 0.0
     deadline = math.inf
 

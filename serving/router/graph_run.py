@@ -1,0 +1,177 @@
+"""The graph executor: one request's way through the steps. Each starts as soon as it has its inputs."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from serving.channel.data import Reply
+from serving.core.declaration import Served
+from serving.core.errors import Cancelled, ServingError, unforeseen
+from serving.core.graph import REQUEST, Graph, Step
+from serving.core.request import Response, Scope
+from serving.core.tensor import NamedTensor
+from serving.core.wiring import Replies, Wiring
+from serving.router.call import Call
+from serving.router.link import LinkOwner
+
+log = logging.getLogger(__name__)
+
+
+class Flow:
+    """What all of a graph's requests share."""
+
+    def __init__(self, graph: Graph, wiring: Wiring) -> None:
+        self.wiring = wiring
+        self.followers: defaultdict[str, list[tuple[Step, tuple[str, ...]]]] = defaultdict(list)
+        self.streaming: set[str] = set()  # the steps that stream, or follow one that does
+        self.answer = graph.answer
+        for step in (*graph.in_order(), self.answer):
+            for name in step.follows:
+                self.followers[name].append((step, step.follows))
+            if step.name and (step.streams or self.streaming.intersection(step.follows)):
+                self.streaming.add(step.name)
+        self.answers_once = self.streaming.isdisjoint(self.answer.follows)
+
+
+class GraphRun:
+    """It ends only when all its steps' calls have, since they refer to the release that it holds."""
+
+    def __init__(
+        self,
+        flow: Flow,
+        call: Call,
+        served: Served,
+        scope: Scope,
+        owner: LinkOwner,
+        on_end: Callable[["GraphRun"], None],
+    ) -> None:
+        self.call = call
+        self.error: ServingError | None = None
+        self._flow = flow
+        self._served = served
+        self._scope = scope
+        self._owner = owner
+        self._on_end = on_end
+        self._started_us = time.time_ns() // 1000
+        self._unread: defaultdict[tuple[str, str], deque[Response]] = defaultdict(deque)  # by follower and step
+        self._open: dict[_StepSink, Call | None] = {}
+        self._busy = 0  # steps that are running, and pieces of work here that may start more
+        self._answer: Response | None = None
+
+    def start(self) -> None:
+        inputs = [NamedTensor(name, name, tensor) for name, tensor in self.call.inputs.items()]
+        self._busy += 1
+        self.pass_on(REQUEST, Response("", inputs, self.call.request.payload))
+        self._done_with_one()
+
+    def abandon(self) -> None:
+        """Ends later, so that whoever cancels can first tell the client why."""
+        self._busy += 1
+        self._fail(Cancelled("the request was cancelled"))
+        asyncio.get_running_loop().call_soon(self._done_with_one)
+
+    def pass_on(self, name: str, response: Response) -> None:
+        """A stream's replies are each used once, and a single reply by every run of its follower."""
+        streaming = self._flow.streaming
+        for step, follows in self._flow.followers[name]:
+            self._unread[step.name, name].append(response)
+            queues = {source: self._unread[step.name, source] for source in follows}
+            is_repeated = not streaming.isdisjoint(follows)
+            while self.error is None and all(queues.values()):
+                self._run(
+                    step,
+                    {
+                        source: queue[0] if is_repeated and source not in streaming else queue.popleft()
+                        for source, queue in queues.items()
+                    },
+                )
+
+    def step_ended(self, sink: "_StepSink", error: ServingError | None) -> None:
+        del self._open[sink]
+        if error is not None:
+            self._fail(_naming(sink.step, error))
+        elif not (sink.has_replied or sink.step.streams):
+            self.pass_on(sink.step.name, Response(""))
+        self._done_with_one()
+
+    def _run(self, step: Step, replies: Replies) -> None:
+        wiring, given = self._flow.wiring, self.call.request
+        try:
+            if step is self._flow.answer:
+                self._reply(wiring.answer(given, replies))
+                return
+            request = wiring.request_for(step, given, replies)
+        except ServingError as error:
+            self._fail(_naming(step, error))
+            return
+        except Exception:
+            log.exception("could not pass a reply on")
+            self._fail(_naming(step, unforeseen()))
+            return
+        if request is None:
+            self.pass_on(step.name, Response(""))
+            return
+        request.model, request.label, request.scope = step.model, step.label, self._scope
+        request.name, request.priority, request.sequence = given.name, given.priority, given.sequence
+        request.queue_timeout = given.queue_timeout
+        request.deadline = min(given.deadline, time.monotonic() + step.timeout) if step.timeout else given.deadline
+        sink = _StepSink(self, step)
+        self._open[sink] = None
+        self._busy += 1
+        call = self._owner.submit(request, sink, True)
+        if sink in self._open:
+            self._open[sink] = call
+
+    def _reply(self, response: Response) -> None:
+        if self._flow.answers_once:
+            self._answer = response  # a branch that leads to no output may yet fail
+        else:
+            self._send(response, is_last=False)
+
+    def _send(self, response: Response, is_last: bool) -> None:
+        served, now = self._served, time.time_ns() // 1000
+        response.version, response.served, response.last = served.version, served, is_last
+        response.run_started_us, response.run_ended_us = self._started_us, now
+        first = next(iter(self.call.inputs.values()), None)
+        has_rows = served.declaration.schedule.has_rows and first is not None and first.array.ndim
+        rows = len(first.array) if first is not None and has_rows else 1
+        reply = Reply(0, [], None, self._started_us, now, is_last, None, rows, 0 if self.call.replied else rows)
+        self._owner.replied(self.call, reply, response)
+
+    def _fail(self, error: ServingError) -> None:
+        if self.error is None:
+            self.error = error
+            for call in list(self._open.values()):
+                if call is not None:
+                    call.cancel()
+
+    def _done_with_one(self) -> None:
+        self._busy -= 1
+        if not self._busy:
+            if self._answer is not None and self.error is None:
+                self._send(self._answer, is_last=True)
+            self._unread.clear()
+            self._answer = None
+            self._on_end(self)
+
+
+class _StepSink:
+    __slots__ = ("_run", "has_replied", "step")
+
+    def __init__(self, run: GraphRun, step: Step) -> None:
+        self._run = run
+        self.step = step
+        self.has_replied = False
+
+    def reply(self, response: Response) -> None:
+        self.has_replied = True
+        self._run.pass_on(self.step.name, response)
+
+    def end(self, error: ServingError | None) -> None:
+        self._run.step_ended(self, error)
+
+
+def _naming(step: Step, error: ServingError) -> ServingError:
+    return type(error)(f"in step {step.name!r}: {error}" if step.name else str(error), error.code)
