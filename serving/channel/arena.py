@@ -43,8 +43,8 @@ class Arena:
 
     def __init__(self, shared_memory: memoryview, region: int) -> None:
         self.region = region
-        self._memory = np.frombuffer(shared_memory, np.uint8)
-        self._address = self._memory.ctypes.data
+        self._memory = shared_memory
+        self._address = np.frombuffer(shared_memory, np.uint8).ctypes.data
         self._start = region * REGION_BYTES
         self._taken = bytearray(REGION_BYTES // _BLOCK_BYTES)
         self._released: deque[tuple[int, int]] = deque()  # finalizers run in any thread, at any moment
@@ -60,7 +60,8 @@ class Arena:
             return None
         self._taken[first : first + blocks] = b"\1" * blocks
         offset = self._start + first * _BLOCK_BYTES
-        slot = self._memory[offset : offset + size]
+        # Not a slice of one large array: numpy would let the slot's own views refer straight to that.
+        slot = np.frombuffer(self._memory[offset : offset + size], np.uint8)
         weakref.finalize(slot, self._released.append, (first, blocks)).atexit = False
         return slot.data
 

@@ -8,7 +8,7 @@ from serving.core.errors import ContentFault
 from serving.core.graph import REQUEST, Graph, Route, Source, Step
 from serving.core.request import Request, Response
 from serving.core.signature import Signature, matches_shape
-from serving.core.spec import DYNAMIC, ModelSpec, TensorSpec
+from serving.core.spec import DYNAMIC, TensorSpec
 from serving.core.tensor import NamedTensor, Tensors
 
 Replies = Mapping[str, Response]  # of the steps that one follows; the graph's request is under `REQUEST`
@@ -52,7 +52,9 @@ class TensorWiring:
 
     def answer(self, request: Request, replies: Replies) -> Response:
         outputs = self._signature.select(_gather(self._graph.outputs, replies), request.outputs)
-        parameters = {key: value for each in replies.values() for key, value in (each.parameters or {}).items()}
+        parameters = {
+            key: value for each in replies.values() for key, value in (each.parameters or {}).items()
+        }
         return Response("", outputs, parameters=parameters or None)
 
 
@@ -90,7 +92,9 @@ def _check_inputs(
         if name not in by_name:
             raise ContentFault(f"{who} has no {kind} {name!r}; it has {_listed(takes)}")
         if given is None and gives[source.step]:  # some models show their outputs only by running
-            raise ContentFault(f"{who} needs {source.tensor!r} from {giver}, which has {_listed(gives[source.step])}")
+            raise ContentFault(
+                f"{who} needs {source.tensor!r} from {giver}, which has {_listed(gives[source.step])}"
+            )
         if given is not None and not _fits(given, by_name[name]):
             raise ContentFault(
                 f"{who} has {kind} {name!r} as {_described(by_name[name])}, "
@@ -114,7 +118,9 @@ def _fits(given: TensorSpec, taken: TensorSpec) -> bool:
         return True
     if len(given.shape) != len(taken.shape):
         return False
-    sizes = [theirs if ours == DYNAMIC else ours for ours, theirs in zip(given.shape, taken.shape, strict=True)]
+    sizes = [
+        theirs if ours == DYNAMIC else ours for ours, theirs in zip(given.shape, taken.shape, strict=True)
+    ]
     return matches_shape(taken, sizes)
 
 

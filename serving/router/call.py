@@ -20,7 +20,19 @@ class Call:
 
     __slots__ = (
         *("alone", "arrived", "arrived_us", "cache_key", "deadline", "id", "inputs"),
-        *("is_opinion", "link", "pin", "replied", "request", "room", "sink", "size", "started", "tally", "was_sent"),
+        *(
+            "is_opinion",
+            "link",
+            "pin",
+            "replied",
+            "request",
+            "room",
+            "sink",
+            "size",
+            "started",
+            "tally",
+            "was_sent",
+        ),
     )
 
     def __init__(self, call_id: int, request: Request, sink: Sink, timeout: float) -> None:

@@ -45,7 +45,9 @@ class GraphLink(Link):
     def send(self, call: Call) -> None:
         call.link, call.was_sent = self, True
         self.hold()
-        run = self._runs[call.id] = GraphRun(self._flow, call, self.served, self.scope, self._owner, self._ended)
+        run = self._runs[call.id] = GraphRun(
+            self._flow, call, self.served, self.scope, self._owner, self._ended
+        )
         run.start()
 
     def cancel(self, call: Call) -> None:

@@ -55,7 +55,9 @@ class GraphRun:
         self._owner = owner
         self._on_end = on_end
         self._started_us = time.time_ns() // 1000
-        self._unread: defaultdict[tuple[str, str], deque[Response]] = defaultdict(deque)  # by follower and step
+        self._unread: defaultdict[tuple[str, str], deque[Response]] = defaultdict(
+            deque
+        )  # by follower and step
         self._open: dict[_StepSink, Call | None] = {}
         self._busy = 0  # steps that are running, and pieces of work here that may start more
         self._answer: Response | None = None
@@ -116,7 +118,9 @@ class GraphRun:
         request.model, request.label, request.scope = step.model, step.label, self._scope
         request.name, request.priority, request.sequence = given.name, given.priority, given.sequence
         request.queue_timeout = given.queue_timeout
-        request.deadline = min(given.deadline, time.monotonic() + step.timeout) if step.timeout else given.deadline
+        request.deadline = (
+            min(given.deadline, time.monotonic() + step.timeout) if step.timeout else given.deadline
+        )
         sink = _StepSink(self, step)
         self._open[sink] = None
         self._busy += 1
@@ -137,7 +141,9 @@ class GraphRun:
         first = next(iter(self.call.inputs.values()), None)
         has_rows = served.declaration.schedule.has_rows and first is not None and first.array.ndim
         rows = len(first.array) if first is not None and has_rows else 1
-        reply = Reply(0, [], None, self._started_us, now, is_last, None, rows, 0 if self.call.replied else rows)
+        reply = Reply(
+            0, [], None, self._started_us, now, is_last, None, rows, 0 if self.call.replied else rows
+        )
         self._owner.replied(self.call, reply, response)
 
     def _fail(self, error: ServingError) -> None:

@@ -74,7 +74,9 @@ class Routes:
                 if address in self._links:
                     links[address] = self._links[address]
                 # If it has died already, the supervisor will send new routes.
-                elif await _connect(link := WorkerLink(address, model, target.served, self._arena, self._owner)):
+                elif await _connect(
+                    link := WorkerLink(address, model, target.served, self._arena, self._owner)
+                ):
                     links[address] = link
         before: list[Link] = [*self._graphs.values(), *self._links.values()]
         self._table, self._links = table, links
@@ -122,7 +124,10 @@ class Routes:
         known, self._graphs = self._graphs, {}
         for model, target in targets:
             served = target.served
-            if served.declaration.graph and (key := (model, served.label, served.version)) not in self._graphs:
+            if (
+                served.declaration.graph
+                and (key := (model, served.label, served.version)) not in self._graphs
+            ):
                 scope = (self._arena.region, next(self._numbers))
                 graph = known.get(key) or GraphLink(
                     model, served, scope, dict(target.steps), self._owner, lambda own: self._forget(own.scope)

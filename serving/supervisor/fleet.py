@@ -67,8 +67,8 @@ class ServerFleet:
         sequels += [sequel for group in groups for sequel in group.update_graphs()]
         # Judged before the routes go out, and told after, so that a waiter finds the gateways up to date.
         content = [waiter for condition, waiter in self._waiters if condition()]
-        routes = {name: routes for name, model in self.models.items() if (routes := model.routes())}
-        routes |= {name: routes for name, graph in self.graphs.items() if (routes := graph.routes())}
+        routes = {name: own for name, model in self.models.items() if (own := model.routes())}
+        routes |= {name: own for name, graph in self.graphs.items() if (own := graph.routes())}
         self._commons.forkers.keep_only({each for keeper in self.keepers for each in keeper.crew.preloads})
         await self._gateways.set_routes(routes)
         for sequel in sequels:
@@ -118,8 +118,10 @@ class ServerFleet:
         if model not in self.models:
             return ModelState(model, None, [], {}, {})
         await self.until(
-            lambda: self.models[model].is_settled
-            and all(group.is_settled for group in self.groups() if model in group.models)
+            lambda: (
+                self.models[model].is_settled
+                and all(group.is_settled for group in self.groups() if model in group.models)
+            )
         )
         return self._state(self.models[model])
 

@@ -97,7 +97,9 @@ class GraphKeeper:
         except LoadError as error:
             return str(error)
         version = hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:DIGEST_CHARACTERS]
-        return Release(version, key[0], [(route, each.version) for route, each in served.items()], declaration)
+        return Release(
+            version, key[0], [(route, each.version) for route, each in served.items()], declaration
+        )
 
     def update(self, lookup: Lookup, is_quiet: bool, is_whole: bool) -> list[Callable[[], object]]:
         """Follows its models' versions at once. Until they are quiet, a failure may be a passing one. They

@@ -11,7 +11,9 @@ from serving.supervisor.model import Model
 
 
 class Group:
-    def __init__(self, names: set[str], models: Mapping[str, Model], graphs: Mapping[str, GraphKeeper]) -> None:
+    def __init__(
+        self, names: set[str], models: Mapping[str, Model], graphs: Mapping[str, GraphKeeper]
+    ) -> None:
         self.models = {name: models[name] for name in sorted(names) if name in models}
         self.graphs = {name: graphs[name] for name in sorted(names) if name in graphs}
 
@@ -81,7 +83,9 @@ class Group:
         for _, each in self.releases_in(graph, release):
             for (name, _), version in each.steps:
                 keepers = self.models[name].wanted_keepers if name in self.models else []
-                had_it = (k for k in keepers if any(kept.version == version for kept in k.verdicts.lineage.kept))
+                had_it = (
+                    k for k in keepers if any(kept.version == version for kept in k.verdicts.lineage.kept)
+                )
                 if keeper := next(had_it, None):
                     found[keeper] = version
                 elif name not in self.graphs:
@@ -112,7 +116,9 @@ class Group:
         graph = self.graphs[name]
         linked = graph.link(partial(self._lookup, is_ahead, (*callers, name)))
         release = linked if is_ahead and isinstance(linked, Release) else graph.serving
-        return graph.served(label, release) or (linked if isinstance(linked, str) else "there is no such version")
+        return graph.served(label, release) or (
+            linked if isinstance(linked, str) else "there is no such version"
+        )
 
     def _inner_graphs_first(self) -> list[GraphKeeper]:
         ordered: dict[str, GraphKeeper] = {}

@@ -35,7 +35,9 @@ class Keeper:
         self.memory = Memory(state / "state.json", commons.devices)
         self.verdicts = Verdicts(name, track, commons.config.policy, self.memory, self.slots)
         self.crew = Crew(name, commons, self.memory, self)
-        self.source = FolderSource(track, state / "versions", self._versions_in_use, self._on_snapshot, commons.wake)
+        self.source = FolderSource(
+            track, state / "versions", self._versions_in_use, self._on_snapshot, commons.wake
+        )
         self.trials = Trials(commons.config.policy, self.verdicts)
         self.samples = Samples()
         self.reload_failure: str | None = None  # why the serving version lacks a worker

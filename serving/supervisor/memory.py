@@ -3,18 +3,15 @@
 import functools
 import hashlib
 import importlib.metadata
-import logging
 import os
 import platform
 import re
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-from msgspec import Struct
+from msgspec import field
 
 from serving.channel.control import Plan
-from serving.core.errors import StartupError
 from serving.supervisor.lineage import Lineage
 from serving.supervisor.state_file import StateFile, Stored
 from serving.supervisor.status import KeptVersion
@@ -30,10 +27,10 @@ _PACKAGES = (
 
 
 class _Stored(Stored):
-    last_good: dict[str, str] = {}
-    faults: dict[str, str] = {}
-    plans: dict[str, Plan] = {}
-    lineages: dict[str, Lineage] = {}
+    last_good: dict[str, str] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+    plans: dict[str, Plan] = field(default_factory=dict)
+    lineages: dict[str, Lineage] = field(default_factory=dict)
 
 
 class Memory:

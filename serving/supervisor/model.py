@@ -1,7 +1,5 @@
 """A model's tracks, and the routes that they make together."""
 
-import hashlib
-import os
 import shutil
 import tempfile
 from asyncio import to_thread
@@ -43,7 +41,9 @@ class Model:
         keys = self.keepers if label else (self._wanted_default if is_ahead else None, self.default)
         for keeper in (self.keepers[key] for key in keys if key in self.keepers):
             serving = keeper.verdicts.serving if keeper.is_serving else None
-            served = keeper.crew.served(keeper.verdicts.candidate if is_ahead and keeper.is_ready else serving)
+            served = keeper.crew.served(
+                keeper.verdicts.candidate if is_ahead and keeper.is_ready else serving
+            )
             if served and label in ("", served.label):
                 return served
         reasons = (keeper.verdicts.reason for keeper in self.wanted_keepers)

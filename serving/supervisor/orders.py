@@ -106,5 +106,7 @@ def _graph_of(group: Group, name: str | None) -> GraphKeeper:
         graph for graph in group.graphs.values() if name is None or name in graph.models
     ]
     if len(graphs) > 1:
-        raise LookupError(f"name one of the graphs with --name: {', '.join(repr(each.name) for each in graphs)}")
+        raise LookupError(
+            f"name one of the graphs with --name: {', '.join(repr(each.name) for each in graphs)}"
+        )
     return graphs[0]

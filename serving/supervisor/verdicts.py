@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-
 from typing import Literal
 
 from serving.channel.control import Checks, Failed

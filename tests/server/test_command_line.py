@@ -36,7 +36,7 @@ def configure(flags: str):
 def test_paddle_servings_flags_reach_the_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = configure(f"start --model ocr/ {ACCEPTED}")
-    model = read_settings(config)
+    (model,) = read_settings(config).models
     assert (model.name, model.folder) == ("ocr", str(tmp_path / "ocr"))
     assert (config.listeners[0].host, config.port, config.state_folder) == (
         "0.0.0.0",
@@ -55,7 +55,7 @@ def test_paddle_servings_flags_reach_the_config(tmp_path, monkeypatch):
 def test_unique_prefixes_of_paddle_servings_flags_still_work():
     config = configure("--mod m --po 9000 --thr 1 --gpu_i -1 --max_b 100000000 --request_c 5 --run 1")
     assert (config.port, config.limits.max_body_bytes, config.cache_bytes) == (9000, 100000000, 5)
-    (slot,) = read_settings(config).slots
+    (slot,) = read_settings(config).models[0].slots
     assert (slot.gpu, slot.lanes) == (None, 1)
 
 
@@ -70,7 +70,7 @@ def test_what_cannot_be_honoured_is_refused_with_the_reason(flag, capsys):
     ("flags", "message"),
     [
         ("", "--model is required"),
-        ("--model a b", "chain"),
+        ("--model a b --swap rolling", "chain"),
         (f"--model {__file__}", "is a file"),
         ("--model m --op GeneralDetectionOp", r"C\+\+"),
         ("--model m --gpu_ids 0 1", "write 0,1"),

@@ -84,5 +84,6 @@ class Server(AnyServer):
 
     def __init__(self, model, home: Path, *flags, port: int | None = None, **options):
         port = port or free_port()
-        flags = ["--model", model, "--host", "127.0.0.1", "--port", port, *flags]
+        models = model if isinstance(model, list) else [model]
+        flags = ["--model", *models, "--host", "127.0.0.1", "--port", port, *flags]
         super().__init__("serving.serve", flags, home, port, **options)

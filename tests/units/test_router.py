@@ -119,6 +119,15 @@ async def test_a_cancelled_request_keeps_its_shared_memory_until_the_worker_lets
     assert arena.allocate(REGION_BYTES) is not None
 
 
+@pytest.mark.parametrize("view", [np.frombuffer, np.asarray, lambda slot: np.ndarray((2,), "f4", slot, 8)])
+def test_any_view_of_a_slot_keeps_it_taken(view):
+    arena = Arena(np.empty(REGION_BYTES, np.uint8).data, 0)
+    kept = view(arena.allocate(REGION_BYTES))[1:]
+    assert arena.allocate(1) is None
+    del kept
+    assert arena.allocate(1) is not None
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_frames_survive_any_split(seed):
     rng = np.random.default_rng(seed)

@@ -66,7 +66,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     parser.add_argument("command", nargs="?", default="start", choices=["start", "stop", "kill", "check"])
 
     group = parser.add_argument_group("what and where")
-    flag("--model", "the model's folder", nargs="+", metavar="DIR")
+    flag("--model", "the model's folder; several form a chain", nargs="+", metavar="DIR")
     flag("--name", "the model's name (default: the folder's)")
     flag("--host", "the address to listen on", default="0.0.0.0")
     flag("--port", "for gRPC and HTTP alike (default: 9393)", type=port)

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+from collections.abc import Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -18,6 +20,8 @@ from serving.machine import (
     state_folder,
     usable_cores,
 )
+
+_T = TypeVar("_T")
 
 DEFAULT_PORT = 9393
 STAMP_NAME = "fluid_time_file"
@@ -38,10 +42,15 @@ _METRIC_NAMES = MetricNames(
 )
 
 
-class Settings(msgspec.Struct, frozen=True):
+class Folder(msgspec.Struct, frozen=True):
     name: str
     folder: str
     slots: Slots
+
+
+class Settings(msgspec.Struct, frozen=True):
+    name: str  # of the model, or of the chain
+    models: tuple[Folder, ...]
     swap: SwapMode
 
 
@@ -53,19 +62,17 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     """Raises `ValueError`, with a message for the user."""
     if not flags.model:
         raise ValueError("--model is required")
-    if len(flags.model) > 1:
-        raise ValueError("a chain of several --model folders is not supported")
     for op in flags.op or ():
         if op.removesuffix(":0").replace("_", "").lower().removesuffix("op") + "op" not in _STANDARD_OPS:
             raise ValueError(f"--op {op} is not supported: it is C++ that was compiled into Paddle Serving")
-    folder = absolute(flags.model[0])
-    if folder.is_file():
-        raise ValueError(f"--model takes a folder, and {folder} is a file")
+    models = _folders(flags)
     port = flags.port or DEFAULT_PORT
     if flags.grpc_port == port:
         raise ValueError("--grpc_port must differ from --port, which carries gRPC already")
-    gpus = _parse_gpu_ids(flags.gpu_ids)
-    on_gpu = None not in gpus
+    gpus = {slot.gpu for model in models for slot in model.slots} - {None}
+    on_gpu = bool(gpus)
+    if len(models) > 1 and (flags.canary or flags.swap == "rolling"):
+        raise ValueError("a chain swaps as a whole, which rules out --canary and --swap rolling")
     if flags.use_trt and not on_gpu:
         raise ValueError("--use_trt needs --gpu_ids")
     if flags.canary and flags.swap == "rolling":
@@ -73,15 +80,12 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     listeners = [Listener("prediction", flags.host, port, _SPOKEN)]
     if flags.grpc_port is not None:
         listeners.append(Listener("prediction", flags.host, flags.grpc_port, _SPOKEN, grpc_only=True))
-    model = Settings(
-        name=flags.name or folder.name,
-        folder=str(folder),
-        slots=tuple(_engine_options(flags, gpu) for gpu in gpus),
-        swap=flags.swap,
-    )
+    name = models[0].name if len(models) == 1 else flags.name or "+".join(model.name for model in models)
+    if len(models) > 1 and any(model.name == name for model in models):
+        raise ValueError(f"--name {name} is the name of one of the chain's models")
     return ServerConfig(
         dialect="paddle",
-        settings=msgspec.msgpack.encode(model),
+        settings=msgspec.msgpack.encode(Settings(name, models, flags.swap)),
         port=port,
         listeners=tuple(listeners),
         state_folder=str(
@@ -89,7 +93,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         ),
         home=server_home(),
         gateways=flags.gateways or default_gateways(on_gpu),
-        gpus=tuple(sorted({gpu for gpu in gpus if gpu is not None})),
+        gpus=tuple(sorted(gpu for gpu in gpus if gpu is not None)),
         metrics_port=flags.prometheus_port if flags.enable_prometheus else None,
         metric_names=_METRIC_NAMES,
         busy_poll_seconds=(default_busy_poll_ms(on_gpu) if flags.busy_poll_ms is None else flags.busy_poll_ms)
@@ -106,12 +110,30 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     )
 
 
-def _parse_gpu_ids(lists: list[str] | None) -> list[int | None]:
-    if lists is not None and len(lists) > 1:
+def _folders(flags: argparse.Namespace) -> tuple[Folder, ...]:
+    paths = [absolute(path) for path in flags.model]
+    if len(flags.gpu_ids or ()) not in (0, 1, len(paths)):
         raise ValueError(
-            f"--gpu_ids takes one list for each model; write {','.join(lists)} for several cards"
+            f"--gpu_ids takes one list for each model; write {','.join(flags.gpu_ids)} for several cards"
         )
-    text = (lists or [""])[0].replace(" ", "") or "-1"
+    names = [flags.name or paths[0].name] if len(paths) == 1 else [path.name for path in paths]
+    folders = []
+    for index, (path, name) in enumerate(zip(paths, names, strict=True)):
+        if path.is_file():
+            raise ValueError(f"--model takes a folder, and {path} is a file")
+        gpus = parse_gpu_ids(_nth(flags.gpu_ids or [""], index))
+        slots = tuple(_engine_options(flags, gpu, index) for gpu in gpus)
+        folders.append(Folder(name if names.count(name) == 1 else f"{name}_{index}", str(path), slots))
+    return tuple(folders)
+
+
+def _nth(values: Sequence[_T], index: int) -> _T:
+    """A flag may have a value for each model of a chain. The last stands for the rest."""
+    return values[min(index, len(values) - 1)]
+
+
+def parse_gpu_ids(text: str) -> list[int | None]:
+    text = text.replace(" ", "") or "-1"
     if re.fullmatch(r"-1(,-1)*", text):
         return [None] * text.count("-1")
     if not re.fullmatch(r"[0-9]+(,[0-9]+)*", text):
@@ -119,21 +141,21 @@ def _parse_gpu_ids(lists: list[str] | None) -> list[int | None]:
     return [int(gpu) for gpu in text.split(",")]
 
 
-def _engine_options(flags: argparse.Namespace, gpu: int | None) -> EngineOptions:
+def _engine_options(flags: argparse.Namespace, gpu: int | None, index: int) -> EngineOptions:
     cpu_lanes = min(flags.thread, max(1, usable_cores() // flags.cpu_math_thread_num))
     return EngineOptions(
         gpu=gpu,
         engine=None if flags.engine == "auto" else flags.engine,
         precision=flags.precision,
-        lanes=(flags.runtime_thread_num or [0])[0] or (cpu_lanes if gpu is None else _GPU_LANES),
+        lanes=_nth(flags.runtime_thread_num or [0], index) or (cpu_lanes if gpu is None else _GPU_LANES),
         math_threads=flags.cpu_math_thread_num,
-        max_batch_rows=flags.batch_infer_size[0],
+        max_batch_rows=_nth(flags.batch_infer_size, index),
         memory_optim=not flags.mem_optim_off,
         gpu_memory_mb=flags.gpu_memory_mb,
         gpu_multi_stream=flags.gpu_multi_stream,
         use_trt=flags.use_trt,
         trt_calibration=flags.use_calib,
-        trt_min_subgraph_size=flags.min_subgraph_size[0],
+        trt_min_subgraph_size=_nth(flags.min_subgraph_size, index),
         trt_workspace_bytes=flags.trt_workspace_size,
         trt_static=flags.trt_use_static,
     )
