@@ -33,11 +33,7 @@ class Job:
 
     __slots__ = (
         *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level"),
-<<<<<<< HEAD
-        *("is_postponed", "outbox", "peer", "request", "rows", "sent", "slot", "started_us"),
-=======
-        *("is_postponed", "outbox", "peer", "request", "room", "rows", "slot", "started_us"),
->>>>>>> 78a442c (Add a graph executor, whose graphs swap as a whole)
+        *("is_postponed", "outbox", "peer", "request", "room", "rows", "sent", "slot", "started_us"),
     )
 
     def __init__(self, peer: Peer, request: Run, inputs: Tensors, kind: Hashable, rows: int) -> None:
