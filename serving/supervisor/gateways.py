@@ -117,6 +117,7 @@ class Gateways:
         self._routes: RouteTable = {}
         self._notice = b""
         self._running: dict[int, _Gateway] = {}
+        self._first_starts: list[asyncio.Event] = []  # by region, once `run` has begun
         self._stopping = False
 
     @property
@@ -128,6 +129,7 @@ class Gateways:
         return [gateway.process.pid for gateway in self._running.values()]
 
     async def run(self, owner: GatewayOwner) -> None:
+        self._first_starts = [asyncio.Event() for _ in self._inner]
         await asyncio.gather(*(self._keep_running(region, owner) for region in range(len(self._inner))))
 
     async def _keep_running(self, region: int, owner: GatewayOwner) -> None:
@@ -157,6 +159,8 @@ class Gateways:
             )
             started = alive = await gateway.ask(start)
             has_started |= started
+            if started:
+                self._first_starts[region].set()
             while alive:
                 await asyncio.wait([gateway.channel.closed], timeout=_PING_SECONDS)
                 alive = await gateway.ask(Ping())
@@ -184,6 +188,8 @@ class Gateways:
     async def announce(self, notice: bytes) -> None:
         self._notice = notice
         await self._ask_all(control.Announce(notice))
+        for first_start in self._first_starts:
+            await first_start.wait()
 
     async def collect_counters(self) -> None:
         await self._ask_all(Ping())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from serving.channel.control import Plan, Sample, Vetted
 from serving.core.options import EngineOptions
+from serving.engines.catalog import REFERENCE_ENGINES
 from serving.supervisor.reconcile import State, WorkerView
 from serving.supervisor.status import WorkerStatus
 from serving.supervisor.store import Version
@@ -40,7 +41,7 @@ class Replica:
 
     def summary(self) -> str:
         plan = self.vetted.plan
-        parts = [f"{_engine(plan)} on {self.device}"]
+        parts = [f"{_engine(plan, self.version)} on {self.device}"]
         if plan.max_rows > 1:
             parts.append(f"batches of up to {plan.max_rows}")
         if plan.setup and plan.setup.precision != "fp32" and plan.drift is not None:
@@ -50,11 +51,15 @@ class Replica:
     def status(self, state: str) -> WorkerStatus:
         status = WorkerStatus(self.pid, self.version.digest, state, self.device)
         if plan := self.plan:
-            status.setup, status.max_batch_rows, status.lanes = _engine(plan), plan.max_rows, plan.lanes
+            status.setup, status.max_batch_rows, status.lanes = (
+                _engine(plan, self.version),
+                plan.max_rows,
+                plan.lanes,
+            )
             status.settled, status.probed, status.drift = plan.settled, plan.probed, plan.drift
             status.notes = (*plan.notes, *self.vetted.declaration.notes, *self.worker.remarks)
         return status
 
 
-def _engine(plan: Plan) -> str:
-    return str(plan.setup or "python")
+def _engine(plan: Plan, version: Version) -> str:
+    return str(plan.setup or REFERENCE_ENGINES.get(version.files.format, "python"))

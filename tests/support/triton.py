@@ -30,7 +30,6 @@ class TritonServer(AnyServer):
     def wait_until_started(self) -> "TritonServer":
         """Every first model has loaded or failed, and the ports answer."""
         self.expect("Started HTTPService")
-        self.call("GET", "/v2/health/live")  # waits in the backlog until a gateway is up
         return self
 
     def call(self, method: str, path: str, body=None, headers=None) -> tuple[int, object]:

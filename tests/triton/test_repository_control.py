@@ -1,6 +1,7 @@
 """The start, and the load and unload calls."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -44,6 +45,21 @@ def test_models_load_and_unload_on_call(server):
     wait_until(lambda: states(server, "spare") == dict.fromkeys("12", "UNAVAILABLE: unloaded"))
     _, ready = server.call("POST", "/v2/repository/index", {"ready": True})
     assert "spare" not in [entry["name"] for entry in ready]
+
+
+def test_calls_that_cross_end_in_a_sound_state(server):
+    write_onnx_model(server.models, "crossed", adder(1))
+
+    def call(turn):
+        if turn % 3 == 1:
+            return server.call("POST", "/v2/repository/models/crossed/unload")[0]
+        return load(server, "crossed", **({"config": "{}"} if turn % 3 else {}))[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(call, range(24))) <= {200, 503}
+    assert load(server, "crossed")[0] == 200
+    assert infer(server, "crossed", x=ZEROS)[1]["y"].tolist() == [[1, 1]]
+    assert server.call("GET", "/v2/health/ready")[0] == 200 and "Traceback" not in server.log
 
 
 def test_a_failed_load_says_why_and_spoils_readiness_until_it_is_unloaded(server):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from tritonclient.grpc import InferenceServerClient
 
 from tests.support.program import Program, run
 from tests.support.server import wait_until
@@ -50,7 +51,8 @@ def server(tmp_path_factory):
     with TritonServer(home / "models", home, *POLL, "--probation=0") as running:
         running.models = home / "models"
         running.wait_until_started()
-        assert running.call("GET", "/v2/health/ready")[0] == 200  # though it is empty
+        with InferenceServerClient(running.grpc_url) as client:
+            assert client.is_server_ready()  # at once, and though it is empty
         write_onnx_model(running.models, "anchor", adder(0))
         yield running
 

@@ -55,9 +55,8 @@ def _verbosity(text: str) -> int:
 
 
 class _Idle(argparse.Action):
-    def __call__(
-        self, parser: argparse.ArgumentParser, flags: argparse.Namespace, *_: Any, **__: Any
-    ) -> None:
+    def __call__(self, *arguments: Any, **_: Any) -> None:
+        flags = arguments[1]
         flags.idle = [*flags.idle, self.option_strings[0]]
 
 

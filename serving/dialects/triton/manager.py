@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from serving.core.config import ServerConfig
 from serving.core.errors import InvalidRequest, NotFound, ServingError, StartupError, Unavailable, quote
-from serving.core.fleet import Fleet
+from serving.core.fleet import Fleet, ModelState
 from serving.dialects.triton import overrides, startup
 from serving.dialects.triton.polling import Poller
 from serving.dialects.triton.questions import (
@@ -46,6 +46,7 @@ class RepositoryManager:
         self._poller = Poller(self._settings, self._repository)
         self._shared = SharedState(config)
         self._notice = Notice()
+        self._announced: Notice | None = None
         self._announcing = asyncio.Lock()
         self._first_models: list[str] = []
         self._has_started = False
@@ -101,7 +102,7 @@ class RepositoryManager:
     async def _watch_health(self) -> None:
         states = await asyncio.gather(*map(self._fleet.settled, self._first_models))
         startup.log_models(self._repository.index((), states))
-        failed = [state.name for state in states if not all(track.served for track in state.tracks)]
+        failed = [state.name for state in states if not _is_whole(state)]
         if failed and self._settings.exit_on_error:
             names = ", ".join(map(repr, failed))
             raise StartupError(f"failed to load {names}; --exit-on-error=false serves the other models")
@@ -117,15 +118,16 @@ class RepositoryManager:
     async def _review(self) -> bool:
         """True if the verdict cannot change unless a model is loaded or unloaded."""
         states = await self._fleet.overview()
-        healthy = self._has_started and not any(map(self._repository.has_failed, states))
+        healthy = self._has_started and not any(map(_has_failed, states))
         await self._announce(replace(self._notice, healthy=healthy))
-        return healthy and all(track.served or track.leaving for state in states for track in state.tracks)
+        return healthy and all(map(_is_whole, states))
 
     async def _announce(self, notice: Notice) -> None:
         """Returns once the gateways have it, even if an equal one is still on its way."""
-        is_new, self._notice = notice != self._notice, notice
+        self._notice = notice
         async with self._announcing:
-            if is_new:
+            if self._announced != self._notice:
+                self._announced = self._notice
                 await self._fleet.announce(encode(self._notice))
 
     # Calls
@@ -188,6 +190,16 @@ class RepositoryManager:
             self._staged[name] = folder
         if old is not None:
             await asyncio.to_thread(shutil.rmtree, old.parent, ignore_errors=True)
+
+
+def _is_whole(state: ModelState) -> bool:
+    return all(track.served or track.leaving for track in state.tracks)
+
+
+def _has_failed(state: ModelState) -> bool:
+    """It should serve, and no version does. A first load that is under way has not failed."""
+    tracks = [track for track in state.tracks if not track.leaving]
+    return not any(track.served for track in tracks) and any(track.problem for track in tracks)
 
 
 def manager(config: ServerConfig, fleet: Fleet) -> RepositoryManager:

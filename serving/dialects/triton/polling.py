@@ -12,7 +12,8 @@ from serving.dialects.triton.survey import Survey, list_models, read_stamps, sur
 
 log = logging.getLogger(__name__)
 
-_STAMP_SECONDS = 0.25
+_STAMP_SECONDS, _SLOWEST_SECONDS = 0.25, 2.0
+_STAMP_SHARE = 0.02  # of the time
 
 
 class Poller:
@@ -29,9 +30,13 @@ class Poller:
     async def run(self) -> None:
         interval = self._settings.poll_seconds or math.inf
         due = time.monotonic() + interval
+        pause = _STAMP_SECONDS
         while True:
-            await asyncio.sleep(min(_STAMP_SECONDS, interval))
+            await asyncio.sleep(min(pause, interval))
+            began = time.monotonic()
             stamps = await asyncio.to_thread(read_stamps, self._roots)
+            # Less often where it is costly, as for many models on NFS.
+            pause = min(max((time.monotonic() - began) / _STAMP_SHARE, _STAMP_SECONDS), _SLOWEST_SECONDS)
             touched, self._stamps = {place for place, _ in stamps - self._stamps}, stamps
             if touched or time.monotonic() >= due:
                 await self._look(touched)

@@ -71,11 +71,6 @@ class Repository:
         self._fleet.want(name, {}, None)
         self.has_news = True
 
-    def has_failed(self, state: ModelState) -> bool:
-        """It should serve, and no version does. A first load that is under way has not failed."""
-        tracks = [track for track in state.tracks if not track.leaving]
-        return not any(track.served for track in tracks) and any(track.problem for track in tracks)
-
     def index(self, names: Iterable[str], states: Iterable[ModelState]) -> list[IndexEntry]:
         known = {state.name: list(self._entries(state)) for state in states}
         listed = {*names, *self._wanted}

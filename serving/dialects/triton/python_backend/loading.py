@@ -17,6 +17,7 @@ from serving.dialects.triton.config import config_of, options_of
 from serving.dialects.triton.config_json import config_to_dict
 from serving.dialects.triton.declaring import declare_config
 from serving.dialects.triton.details import read_details
+from serving.dialects.triton.instances import instances_of
 from serving.dialects.triton.python_backend import utils
 from serving.dialects.triton.python_backend.auto_complete import auto_complete
 from serving.dialects.triton.python_backend.context import context
@@ -73,14 +74,13 @@ def _stage(name: str) -> Iterator[None]:
 
 
 def _arguments(folder: Path, files: ModelFiles, host: Host, config: Any) -> dict[str, str]:
-    gpu, group = host.options.gpu, config.instance_group[0] if config.instance_group else None
-    is_own_choice = group is not None and group.kind == group.KIND_MODEL
+    instance = instances_of(files)[host.slot]
     return {
         "model_config": json.dumps(config_to_dict(config), ensure_ascii=False, separators=(",", ":")),
         "model_name": host.model,
         "model_version": files.label,
         "model_repository": str(folder),
-        "model_instance_kind": "MODEL" if is_own_choice else "CPU" if gpu is None else "GPU",
-        "model_instance_name": f"{group.name if group and group.name else host.model}_{host.slot}",
-        "model_instance_device_id": str(gpu or 0),
+        "model_instance_kind": instance.kind,
+        "model_instance_name": instance.name,
+        "model_instance_device_id": str(instance.gpu or 0),
     }
