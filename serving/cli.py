@@ -12,6 +12,7 @@ _COMMANDS = {
     "promote": "serving.commands.releases",
     "rollback": "serving.commands.releases",
     "status": "serving.commands.status",
+    "torchserve": "serving.commands.torchserve",
     "triton": "serving.commands.triton",
 }
 

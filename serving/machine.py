@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+READY_VARIABLE = "HOTSERVE_READY_FD"
+
 _MAX_GATEWAYS = 8
 _CORES_TO_POLL = 8
 
@@ -82,3 +84,10 @@ def state_folder(port: int) -> Path:
         / "hotserve"
         / str(port)
     )
+
+
+def notify_ready() -> None:
+    """Tells the command that left this server running in the background, if one did."""
+    if descriptor := os.environ.pop(READY_VARIABLE, None):
+        with contextlib.suppress(OSError), os.fdopen(int(descriptor), "wb") as pipe:  # it may have left
+            pipe.write(b"ready")

@@ -81,6 +81,7 @@
         <configuration>
           <protocVersion>${protobuf.version}</protocVersion>
           <sourceDirectories><sourceDirectory>${project.basedir}/../../proto</sourceDirectory></sourceDirectories>
+          <excludes><exclude>torchserve/**</exclude></excludes>
           <ignoreProjectDependencies>true</ignoreProjectDependencies>
         </configuration>
         <executions><execution><goals><goal>generate</goal></goals></execution></executions>

@@ -1,15 +1,15 @@
 """`serve`, with its `stop`, `kill` and `check`."""
 
-import contextlib
 import subprocess
 import sys
 from collections.abc import Sequence
 from typing import get_args
 
+from serving.commands.running import end_servers
 from serving.core.options import EngineName
 from serving.dialects.table import command_line_of
 from serving.machine import server_home
-from serving.supervisor.admin import find_servers, send_command
+from serving.supervisor.admin import find_servers
 
 
 def main(argv: Sequence[str] | None = None, program: str = "python -m serving.serve") -> int:
@@ -35,15 +35,7 @@ def _end_servers(command: str, port: int | None) -> int:
         print(
             f"no server is running on port {port}" if port else f"no server was started from {server_home()}"
         )
-    for found_port, name in servers.items():
-        try:
-            with contextlib.suppress(ConnectionError):
-                send_command(name, command)
-        except PermissionError:
-            print(f"the server on port {found_port} belongs to another user", file=sys.stderr)
-            return 1
-        print(f"the server on port {found_port} has stopped")
-    return 0
+    return end_servers(servers, command)
 
 
 def _check_engines() -> int:

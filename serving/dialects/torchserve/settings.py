@@ -1,0 +1,160 @@
+"""From TorchServe's flags and properties to a server's config."""
+
+import argparse
+import importlib.util
+import os
+import re
+import tempfile
+from urllib.parse import urlsplit
+
+import msgspec
+
+from serving.core.config import Limits, Listener, ServerConfig
+from serving.core.policy import read_policy
+from serving.dialects.torchserve.flags import add_flags
+from serving.dialects.torchserve.messages import Register
+from serving.dialects.torchserve.model_config import ModelConfig
+from serving.dialects.torchserve.properties import Properties, read_properties
+from serving.machine import absolute, default_busy_poll_ms, default_gateways, state_folder, visible_gpus
+
+DEFAULT_PORT = 8080
+
+_MIN_BODY_BYTES = 256 << 20  # a gateway holds twice this in all, so `max_request_size` is checked apart
+_NO_TLS = "TLS is not supported; end it in a proxy in front of the server"
+
+Listed = dict[str, dict[str, ModelConfig]]  # by name, then version
+
+
+class _Snapshot(msgspec.Struct):
+    models: Listed = {}
+
+
+class Settings(msgspec.Struct):
+    properties: Properties
+    at_start: list[Register]
+    listed: Listed
+    restores: bool
+    key_file: str
+    ignored: list[str]  # flags and keys
+
+
+def read_settings(config: ServerConfig) -> Settings:
+    return msgspec.msgpack.decode(config.settings, type=Settings)
+
+
+def build_parser(program: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(program, description="Serves TorchServe's archives, with its APIs.")
+    add_flags(parser)
+    parser.set_defaults(locate=_locate)
+    return parser
+
+
+def _locate(flags: argparse.Namespace) -> tuple[int | None, str]:
+    """For `--stop`: the server's port if the flags tell it, and its home."""
+    if flags.port is None and flags.ts_config:
+        return _http_listener("inference", read_properties(flags)[0].inference_address).port, _home()
+    return flags.port, _home()
+
+
+def _home() -> str:
+    """As with TorchServe's pid file, `--stop` finds the server from any folder."""
+    return f"torchserve:{os.getuid()}:{tempfile.gettempdir()}"
+
+
+def server_config(flags: argparse.Namespace) -> ServerConfig:
+    """Raises `ValueError`, with a message for the user."""
+    if importlib.util.find_spec("ts") is None:
+        raise ValueError("handlers need TorchServe's Python package: pip install 'hotserve[torchserve]'")
+    if flags.port is not None:
+        raise ValueError("--port is for --stop; set inference_address in config.properties")
+    properties, ignored = read_properties(flags)
+    _check(properties)
+    properties.model_store = str(absolute(properties.model_store))
+    properties.metrics_config = properties.metrics_config and str(absolute(properties.metrics_config))
+    ignored += ["--log-config"] * bool(flags.log_config) + ["--cpp-log-config"] * bool(flags.cpp_log_config)
+    ignored += ["metrics_mode"] * (properties.metrics_mode != "prometheus")
+    ignored += ["model_metrics_auto_detect"] * (not properties.model_metrics_auto_detect)
+    try:
+        listed = msgspec.json.decode(properties.models, type=Listed, strict=False)
+        snapshot = msgspec.json.decode(properties.model_snapshot, type=_Snapshot, strict=False).models
+    except msgspec.DecodeError as error:
+        raise ValueError(f"the property models or model_snapshot is wrong: {error}") from None
+    at_start = [_named_model(entry.strip()) for entry in properties.load_models.split(",") if entry.strip()]
+    at_start += [Register(each.mar_name, name) for name in snapshot for each in snapshot[name].values()]
+    settings = Settings(
+        properties, at_start, snapshot | listed, not flags.ncs, str(absolute("key_file.json")), ignored
+    )
+    listeners = _listeners(properties)
+    gpus = visible_gpus()[: properties.number_of_gpu]
+    return ServerConfig(
+        dialect="torchserve",
+        settings=msgspec.msgpack.encode(settings),
+        port=listeners[0].port,
+        listeners=listeners,
+        state_folder=str(state_folder(listeners[0].port)),
+        home=_home(),
+        gateways=flags.gateways or default_gateways(bool(gpus)),
+        gpus=gpus,
+        busy_poll_seconds=default_busy_poll_ms(bool(gpus)) / 1000,
+        limits=Limits(
+            max_body_bytes=max(properties.max_request_size, _MIN_BODY_BYTES),
+            max_queue=flags.max_queue,
+            request_timeout=flags.request_timeout or 5 * (properties.default_response_timeout or 120),
+        ),
+        policy=read_policy(flags),
+    )
+
+
+def allowed_patterns(properties: Properties) -> list[re.Pattern[str]]:
+    return [re.compile(each.strip(), re.I) for each in properties.allowed_urls.split(",") if each.strip()]
+
+
+def _check(properties: Properties) -> None:
+    if not properties.model_store:
+        raise ValueError("--model-store is required, or model_store in the properties file")
+    if not absolute(properties.model_store).is_dir():
+        raise ValueError(f"--model-store {properties.model_store} is not a folder")
+    if properties.metrics_config and not absolute(properties.metrics_config).is_file():
+        raise ValueError(f"metrics_config {properties.metrics_config} is not a file")
+    if properties.enable_grpc_ssl:
+        raise ValueError(f"enable_grpc_ssl: {_NO_TLS}")
+    if properties.plugins_path:
+        raise ValueError("plugins_path is not supported: plugins are Java")
+    try:
+        allowed_patterns(properties)
+        re.compile(properties.blacklist_env_vars)
+    except re.error as error:
+        raise ValueError(f"{error.pattern!r} is not a regular expression: {error}") from None
+
+
+def _named_model(entry: str) -> Register:
+    found = re.fullmatch(r"(?:([^=/:]+)=)?(.*)", entry, re.DOTALL)
+    assert found
+    return Register(found[2], found[1] or "")
+
+
+def _listeners(properties: Properties) -> tuple[Listener, ...]:
+    """The inference port first."""
+    inference = _http_listener("inference", properties.inference_address)
+    management = _http_listener("management", properties.management_address)
+    listeners = [inference, management]
+    if (inference.host, inference.port) == (management.host, management.port):
+        listeners = [msgspec.structs.replace(inference, role="inference+management")]
+    if properties.enable_metrics_api:
+        listeners.append(_http_listener("metrics", properties.metrics_address))
+    for role in ("grpc_inference", "grpc_management"):
+        host, port = getattr(properties, f"{role}_address"), getattr(properties, f"{role}_port")
+        listeners.append(Listener(role, host, port, ("torchserve",), grpc_only=True))
+    ports = [listener.port for listener in listeners]
+    if len(set(ports)) < len(ports) or not all(0 < port < 65536 for port in ports):
+        raise ValueError(f"the ports must differ, and run from 1 to 65535; they are {ports}")
+    return tuple(listeners)
+
+
+def _http_listener(role: str, address: str) -> Listener:
+    parts = urlsplit(address)
+    if parts.scheme == "https":
+        raise ValueError(f"{role}_address {address}: {_NO_TLS}")
+    if parts.scheme != "http" or not parts.hostname:
+        raise ValueError(f"{role}_address {address} must have the form http://HOST:PORT")
+    return Listener(role, parts.hostname, parts.port or 80, ("torchserve",))
