@@ -19,9 +19,7 @@ def start_logging(role: str) -> None:
 def become_child(role: str, supervisor_pid: int) -> None:
     """Ties this process's life to the supervisor's. The kernel enforces it, so it holds for a child
     that hangs in native code, and for a supervisor that is killed."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != supervisor_pid:
-        os._exit(1)
+    _die_with(supervisor_pid)
     # Ctrl-C and service managers signal the whole group, but the supervisor orders the shutdown.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -36,12 +34,14 @@ def free_own_children() -> None:
     """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler does not survive exec
-    main = threading.get_ident()
+    main, parent = threading.get_ident(), os.getpid()
 
     def in_child() -> None:
+        nonlocal parent
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if threading.get_ident() == main:  # the kernel sends it when the forking thread ends
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if threading.get_ident() == main:  # the kernel acts when the forking thread ends
+            _die_with(parent)
+        parent = os.getpid()
 
     os.register_at_fork(after_in_child=in_child)
 
@@ -49,6 +49,12 @@ def free_own_children() -> None:
 def adopt_orphans() -> None:
     """Makes this process the parent of the workers that the forker lets go of."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _die_with(parent: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # it has died already
+        os._exit(1)
 
 
 def _prctl(option: int, argument: int | bytes) -> None:
