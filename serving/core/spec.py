@@ -52,7 +52,8 @@ class ModelFiles(Struct, frozen=True):
     format: Format
     graph: str
     params: str | None = None  # Paddle's combined parameter file, if there is one
-    members: tuple[str, ...] = ()  # every file of the model, config included: what a snapshot copies
+    # What a snapshot copies: every file of the model, config included. An empty folder ends in a slash.
+    members: tuple[str, ...] = ()
     feeds: tuple[ConfiguredTensor, ...] = ()
     fetches: tuple[ConfiguredTensor, ...] = ()
     dialect: str = "paddle"

@@ -62,4 +62,4 @@ class Replica:
 
 
 def _engine(plan: Plan, version: Version) -> str:
-    return str(plan.setup or REFERENCE_ENGINES.get(version.files.format, "python"))
+    return str(plan.setup or REFERENCE_ENGINES.get(version.files.format) or "python")

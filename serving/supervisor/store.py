@@ -97,6 +97,11 @@ def _digest(folder: Path, files: ModelFiles, copy_to: Path | None = None) -> str
     total = hashlib.sha256()
     for member in sorted(files.members):
         path = folder / member
+        if member.endswith("/"):
+            if copy_to is not None:
+                (copy_to / member).mkdir(parents=True, exist_ok=True)
+            total.update(os.fsencode(member) + b"\0")
+            continue
         if copy_to is not None:
             (copy_to / member).parent.mkdir(parents=True, exist_ok=True)
             mode = path.stat().st_mode

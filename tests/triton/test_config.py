@@ -17,6 +17,7 @@ from serving.dialects.triton.instances import slots_of
 from serving.dialects.triton.layout import VersionLayout
 from serving.dialects.triton.signature import signature
 from serving.dialects.triton.warmups import warmups
+from serving.supervisor.store import VersionStore
 from tests.support.triton import write_model
 
 TENSORS = """
@@ -58,9 +59,12 @@ def test_a_snapshot_holds_one_version_and_what_lies_beside_it(describe, reposito
     (folder / "2/linked").symlink_to("../词")
     (folder / "dangling").symlink_to("nowhere")
     os.mkfifo(folder / "pipe")
+    (folder / "2/logs").mkdir()
     files = describe("")
     assert (files.label, files.graph, files.hosted) == ("2", "2/model.py", True)
-    assert set(files.members) == {"config.pbtxt", "03/a", "词/表", "2/model.py", "2/linked/表"}
+    assert set(files.members) == {"config.pbtxt", "03/a", "词/表", "2/model.py", "2/linked/表", "2/logs/"}
+    version = VersionStore(repository.parent / "store", VersionLayout("m", Options())).snapshot(folder)
+    assert (version.folder / "2/logs").is_dir() and not (version.folder / "1").exists()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])

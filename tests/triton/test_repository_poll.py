@@ -189,6 +189,8 @@ def test_a_copy_must_rest_and_a_blank_repository_unloads_nothing(triton, reposit
         repository.mkdir()
         server.expect("is empty; its models serve on")
         write_onnx_model(away, "new", adder(0))
+        (away / "m").rename(away / ".lost")
+        (away / "m").symlink_to("unmounted")
         away.rename(repository)
         until_ready(server, "new", "1")
     assert seen == {("1", 1), ("2", 1234567)}

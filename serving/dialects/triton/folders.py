@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _MONITORS = frozenset({".hotserve", "_tmp", "_serving_monitor_tmp", STAMP_NAME})
 
 
 def model_names(repository: Path) -> list[str]:
-    return sorted(entry.name for entry in _own_entries(repository) if entry.is_dir() and entry.name[0] != ".")
+    return sorted(entry.name for entry in _own_entries(repository) if _may_be_model(entry))
 
 
 def version_labels(folder: Path) -> list[str]:
@@ -32,7 +33,16 @@ def shared_files(folder: Path) -> list[str]:
 
 def version_files(folder: Path, label: str) -> list[str]:
     above = os.path.realpath(folder), os.path.realpath(folder / label)
-    return sorted(_walk(_entries(folder / label), f"{label}/", above))
+    return sorted(_walk(_entries(folder / label), f"{label}/", above)) or [f"{label}/"]
+
+
+def _may_be_model(entry: Path) -> bool:
+    try:
+        return entry.name[0] != "." and stat.S_ISDIR(entry.stat().st_mode)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True  # it fails by itself, and says why
 
 
 def _is_version(entry: Path) -> bool:
@@ -55,4 +65,5 @@ def _walk(entries: list[Path], prefix: str, above: tuple[str, ...]) -> Iterator[
         elif entry.is_dir():
             real = os.path.realpath(entry)
             if not any(Path(ancestor).is_relative_to(real) for ancestor in above):
-                yield from _walk(_entries(entry), f"{prefix}{entry.name}/", (*above, real))
+                inside = f"{prefix}{entry.name}/"
+                yield from list(_walk(_entries(entry), inside, (*above, real))) or [inside]

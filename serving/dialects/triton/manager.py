@@ -29,7 +29,7 @@ from serving.dialects.triton.questions import (
 from serving.dialects.triton.repository import Repository
 from serving.dialects.triton.settings import read_settings
 from serving.dialects.triton.shared_state import SharedState
-from serving.dialects.triton.survey import list_models, survey
+from serving.dialects.triton.survey import EMPTY, list_models, survey
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,8 @@ class RepositoryManager:
             log.warning("these flags have no effect here: %s", ", ".join(settings.idle_flags))
         places, blank = await asyncio.to_thread(list_models, self._roots)
         for root, problem in blank.items():
+            if problem != EMPTY and settings.exit_on_error:
+                raise StartupError(f"the repository {root} {problem}")
             log.warning("the repository %s %s", root, problem)
         names = list(places)
         if settings.control_mode == "explicit" and settings.startup_models != ("*",):

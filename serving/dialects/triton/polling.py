@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 import time
 from pathlib import Path
 
@@ -76,6 +77,10 @@ class Poller:
             if any(old.folder.parent == root for old in kept.values()):
                 log.warning("the repository %s %s; its models serve on", root, problem)
         self._blank = blank
+        # So does a link whose target is away.
+        kept |= {
+            name: old for name, old in known.items() if os.path.lexists(old.folder) and name not in places
+        }
         if self._settings.control_mode == "explicit":  # only calls load and unload
             places, kept = {name: places[name] for name in known if name in places}, known
         return kept | {name: survey(folders, self._settings.options) for name, folders in places.items()}

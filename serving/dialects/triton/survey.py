@@ -13,6 +13,7 @@ from serving.dialects.triton.config import ModelConfig, Options, read_config
 from serving.dialects.triton.layout import as_load_errors, printable
 
 LATEST = ""  # the key of the one track of a model that serves only its highest version
+EMPTY = "is empty"
 _STAMP_LEVELS_ABOVE = 2
 
 
@@ -43,7 +44,7 @@ def list_models(repositories: Sequence[Path]) -> tuple[dict[str, list[Path]], di
             blank[repository] = f"cannot be read ({error.strerror})"
             continue
         if not names:
-            blank[repository] = "is empty"
+            blank[repository] = EMPTY
         for name in names:
             found.setdefault(printable(name), []).append(repository / name)
     return found, blank
@@ -87,7 +88,8 @@ def _apply_policy(config: ModelConfig, labels: list[str]) -> dict[str, str]:
 def _fingerprint(folder: Path, members: Iterable[str]) -> bytes:
     total = hashlib.sha256()
     for member in members:
-        total.update(os.fsencode(member) + repr(_identity(folder / member)).encode())
+        identity = () if member.endswith("/") else _identity(folder / member)
+        total.update(os.fsencode(member) + repr(identity).encode())
     return total.digest()
 
 
