@@ -50,7 +50,10 @@ def write_addsub(repository: Path, name: str = "addsub", versions=(1, 2)) -> Pat
     config = "max_batch_size: 8\nversion_policy { all {} }\n"
     config += "".join(tensor("input", name, "INT32", "4") for name in ("a", "b"))
     config += "".join(tensor("output", name, "INT32", "4") for name in ("sum", "difference"))
-    body = 'return reply(sum=given["a"] + given["b"] + 100 * (self.version - 1), difference=given["a"] - given["b"])'
+    body = """
+        a, b = given["a"], given["b"]
+        return reply(sum=a + b + 100 * (self.version - 1), difference=a - b)
+    """
     return write_model(repository, name, config, body, versions)
 
 
@@ -72,7 +75,7 @@ _REPEAT = """
     sender, values = request.get_response_sender(), given["values"].tolist()
     for value in values:
         error = pb.TritonError(f"{value} is negative", pb.TritonError.INVALID_ARG)
-        response = pb.InferenceResponse(error=error) if value < 0 else reply(value=np.array([value], np.int32))
+        response = pb.InferenceResponse(error=error) if value < 0 else reply(value=np.int32([value]))
         sender.send(response, pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL if value == 99 else 0)
     if values[-1:] != [99]:
         sender.send(flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

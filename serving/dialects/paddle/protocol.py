@@ -90,10 +90,10 @@ def endpoints(backend: Backend, role: str) -> Endpoints:
     predictor: Predictor = backend if is_own else NamedModels(backend)
     model = read_settings(backend.config).name if is_own else ""
     service = _Service(predictor, model)
-    handlers = dict.fromkeys(METHODS, grpc.unary_unary_rpc_method_handler(service.handle_grpc))
+    handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(service.handle_grpc)
     paths = [f"/{name}/{method}".encode() for name in (SERVICE.name, SERVICE.full_name) for method in METHODS]
     return Endpoints(
         http=dict.fromkeys(paths, service),
-        grpc={} if role == "http" else {SERVICE.full_name: handlers},
+        grpc={} if role == "http" else {SERVICE.full_name: dict.fromkeys(METHODS, handler)},
         framings=[BaiduStd(predictor, model)],
     )

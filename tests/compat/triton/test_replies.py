@@ -1,4 +1,4 @@
-"""The same requests go to both servers. Only the words of our own errors and the order of outputs may differ."""
+"""The same requests go to both servers. The wording of errors and the order of outputs may differ."""
 
 import grpc
 import pytest

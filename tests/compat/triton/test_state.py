@@ -92,7 +92,6 @@ def test_shared_memory(servers):
     steps = [
         Call(f"{base}/region/r/register", {"key": key, "offset": 0, "byte_size": 48}),
         Call(f"{base}/region/r/register", {"key": key, "byte_size": 8}),
-        Call(f"{base}/region/large/register", {"key": key, "byte_size": 1 << 20}),
         Call(f"{base}/status"),
         Call(f"{base}/region/r/status"),
         v2.infer("addsub", shared_a, B, outputs=outputs),
@@ -110,21 +109,22 @@ def test_shared_memory(servers):
     too_small = v2.infer(
         "addsub", A, B, outputs=[v2.wanted("sum", **window | {"shared_memory_byte_size": 4})]
     )
+    too_large = Call(f"{base}/region/large/register", {"key": key, "byte_size": 1 << 20})
     seen, refusals = [], []
     try:
         for server in servers:
             memory.write_bytes(np.arange(16, dtype="int32").tobytes())
             views = [http_view(send(server.port, step)) for step in steps]
             views += [call(server, "ModelInfer", message), memory.read_bytes()]
-            refusals.append(send(server.port, too_small).status)
+            refusals.append([send(server.port, step).status for step in (too_small, too_large)])
             views += [
-                http_view(send(server.port, end)) for end in (Call(f"{base}/unregister", b""), steps[3])
+                http_view(send(server.port, end)) for end in (Call(f"{base}/unregister", b""), steps[2])
             ]
             seen.append(views)
     finally:
         memory.unlink()
     assert seen[0] == seen[1]
-    assert refusals == [400, 500]
+    assert refusals == [[400, 400], [500, 500]]
 
 
 def test_load_and_unload(tmp_path):

@@ -69,7 +69,7 @@ class Inferences:
         decoupled = is_decoupled(self.models.served(request.model, request.label))
         if decoupled and not may_stream:
             raise unsupported(
-                f"model {quote(request.model)} has a decoupled transaction policy, so it needs a streaming call"
+                f"model {quote(request.model)} has a decoupled transaction policy, and needs a stream"
             )
         if request.label:
             request.label = self.models.label(request.label)
@@ -144,7 +144,10 @@ def note_failure(model: str, error: ServingError) -> None:
 class Inference(ABC):
     """One call with one reply, from its bytes to its reply's bytes. Subclasses are the transports."""
 
-    __slots__ = ("_asked", "_call", "_cancelled", "_deadline", "_forwarded", "_inferences", "_response")
+    __slots__ = (
+        *("_asked", "_call", "_cancelled", "_deadline"),
+        *("_forwarded", "_inferences", "_is_stream", "_response"),
+    )
 
     def __init__(self, inferences: Inferences, forwarded: Parameters | None, timeout: float | None) -> None:
         self._inferences = inferences
@@ -152,7 +155,7 @@ class Inference(ABC):
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._call: Cancellable | None = None
         self._response: Response | None = None
-        self._cancelled = False
+        self._cancelled = self._is_stream = False
 
     @abstractmethod
     def _encode(self, asked: Asked, response: Response, outputs: list[Output]) -> list[Bytes]: ...
@@ -189,13 +192,14 @@ class Inference(ABC):
 
     def reply(self, response: Response) -> None:
         self._response = response
+        self._is_stream |= not response.last
 
     def end(self, error: ServingError | None) -> None:
         response = self._response
         if error is not None:
             note_failure(self._asked.request.model, error)
             self._refuse(error)
-        elif response is None or is_decoupled(response.served):  # it was loading when the request came
+        elif response is None or self._is_stream:  # it was loading or swapped after the request came
             self._refuse(unsupported("the model does not answer exactly once, so it needs a streaming call"))
         else:
             answer = partial(self._answer, response.version)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 import orjson
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from serving.core.dialect import Bytes
 from serving.core.errors import InvalidRequest, quote
@@ -18,7 +19,7 @@ from serving.core.spec import DYNAMIC
 from serving.core.tensor import Array, NamedTensor, Tensor
 from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, version_of
 from serving.dialects.triton.wire.models import datatype_of
-from serving.dialects.triton.wire.requests import Asked, apply_parameters, read, read_window, read_wish
+from serving.dialects.triton.wire.requests import Asked, Wish, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
     DTYPES,
     check_input,
@@ -32,7 +33,21 @@ _Message = TypeVar("_Message")
 
 _BINARY_ONLY = ("FP16", "BF16")
 _QUOTED_NON_FINITE = re.compile(rb'"(?:-?Infinity|NaN)"')  # as `parse` leaves them
-_ABSENT = Raw(b"")
+_MAX_MARKS = 1 << 23  # of punctuation, each of which may begin an object of a hundred bytes
+_USUAL_OUTPUTS_BYTES = 2048
+_ABSENT, _NULL = Raw(b""), Raw(b"null")
+
+
+class _Place(Struct, gc=False, omit_defaults=True):
+    """An input's parameters."""
+
+    binary_data_size: Annotated[int, Meta(ge=0)] | None = None
+    shared_memory_region: str | None = None
+    shared_memory_byte_size: int | None = None
+    shared_memory_offset: int | None = None
+
+
+_NOWHERE = _Place()
 
 
 class _Input(Struct, gc=False):
@@ -40,7 +55,7 @@ class _Input(Struct, gc=False):
     shape: list[int]
     datatype: str
     data: Raw = _ABSENT
-    parameters: Parameters | None = None
+    parameters: _Place | None = None
 
 
 class _Output(Struct, gc=False):
@@ -50,12 +65,13 @@ class _Output(Struct, gc=False):
 
 class _Request(Struct, gc=False):
     inputs: list[_Input]
-    outputs: list[_Output] | None = None
+    outputs: Raw = _NULL
     id: str = ""
     parameters: Parameters | None = None
 
 
 _decode_request = msgspec.json.Decoder(_Request).decode
+_decode_outputs = msgspec.json.Decoder(list[_Output] | None).decode
 _decode_strings = msgspec.json.Decoder(list[str]).decode
 
 
@@ -76,42 +92,49 @@ def decoding_cost(body: Bytes, header_size: int) -> int:
 def decode_request(body: Bytes, header_size: int, model: str, version: str) -> Decoded:
     view = memoryview(body)
     message = parse_json(view[:header_size], _decode_request)
-    outputs = message.outputs or ()
-    check_name_count(len(message.inputs) + len(outputs) + len(message.parameters or ()))
+    check_name_count(len(message.inputs) + len(message.parameters or ()))
     inputs, shared, position = [], [], header_size
     for given in message.inputs:
-        name, parameters = given.name, given.parameters
-        window = read_window(parameters) if parameters else None
-        is_binary = parameters is not None and "binary_data_size" in parameters
-        if bool(given.data) + is_binary + (window is not None) != 1:
+        name, place = given.name, given.parameters or _NOWHERE
+        size = place.binary_data_size
+        if bool(given.data) + (size is not None) + (place.shared_memory_region is not None) != 1:
             raise InvalidRequest(
                 f"input {quote(name)} needs exactly one of 'data', 'binary_data_size' and shared memory"
             )
-        if window is not None:
-            shared.append(SharedInput(name, given.datatype, given.shape, window))
-            continue
-        if parameters and is_binary:
-            start, position = position, position + read(parameters, "binary_data_size", 0)
+        if size is not None:
+            start, position = position, position + size
             if position > len(view):
                 raise InvalidRequest(
-                    f"input {quote(name)} has a binary_data_size of {position - start}, but "
+                    f"input {quote(name)} has a binary_data_size of {size}, but "
                     f"{len(view) - start} bytes are left after the Inference-Header-Content-Length"
                 )
             array = from_raw(name, given.datatype, given.shape, view[start:position])
+        elif not given.data and (window := read_window(msgspec.to_builtins(place))):
+            shared.append(SharedInput(name, given.datatype, given.shape, window))
+            continue
         else:
             check_input(name, given.datatype, given.shape)
             array = shaped(name, read_values(name, given.datatype, given.data), given.shape)
         inputs.append(NamedTensor(name, "", Tensor(array)))
     if position != len(view):
         raise InvalidRequest(f"the body has {len(view) - position} bytes more than its inputs take")
-    asked = Asked(Request(model, inputs, [each.name for each in outputs], version, name=message.id), {})
+    text = bytes(message.outputs)
+    names, wishes = (_read_usual_outputs if len(text) <= _USUAL_OUTPUTS_BYTES else _read_outputs)(text)
+    asked = Asked(Request(model, inputs, names, version, name=message.id), wishes)
     if message.parameters:
         apply_parameters(asked, message.parameters)
-    asked.binary &= not outputs  # outputs that are named say it for themselves
-    for output in outputs:
-        if output.parameters:
-            asked.wishes[output.name] = read_wish(output.name, output.parameters, asked.binary)
+        asked.binary &= not names  # outputs that are named say it for themselves
     return Decoded(asked, shared)
+
+
+def _read_outputs(text: bytes) -> tuple[tuple[str, ...], dict[str, Wish]]:
+    outputs = parse_json(text, _decode_outputs) or ()
+    check_name_count(len(outputs))
+    wishes = {each.name: read_wish(each.name, each.parameters, False) for each in outputs if each.parameters}
+    return tuple(each.name for each in outputs), wishes
+
+
+_read_usual_outputs = lru_cache(256)(_read_outputs)  # a client asks for the same ones every time
 
 
 def decode_raw_request(body: Bytes, config: Any, model: str, version: str) -> Decoded:
@@ -156,6 +179,8 @@ def read_values(name: str, datatype: str, data: Raw | bytes) -> Array:
 
 
 def _read_strings(text: bytes) -> list[str]:
+    if len(text) > _MAX_MARKS and sum(map(text.count, (b",", b"[", b"{"))) > _MAX_MARKS:
+        raise ValueError("it is too long for JSON; send binary data")
     try:
         return _decode_strings(text)
     except msgspec.ValidationError:

@@ -76,7 +76,12 @@ def details_of(declaration: Declaration) -> Details:
 def is_decoupled(served: Served | None) -> bool:
     if served is None or served.declaration.dialect != "triton":
         return False
-    return bool(read_details(served.declaration.details).config.model_transaction_policy.decoupled)
+    return _is_decoupled(served.declaration.details)
+
+
+@lru_cache(1024)
+def _is_decoupled(details: bytes) -> bool:
+    return bool(read_details(details).config.model_transaction_policy.decoupled)
 
 
 def datatype_of(tensor: Any) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from serving.core.errors import InternalError, ServingError, Unavailable
 from serving.core.offload import INLINE_BYTES, convert
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 _MAX_BACKLOG_BYTES = 256 << 20
 _BYTES_PER_REPLY = 1024  # what an empty one takes
-_MAX_OPEN_REQUESTS = 1024
+_MAX_OPEN_REQUESTS = 256  # so that one stream does not fill the gateway's queue
 
 
 async def converted(cost: int, work: Callable[[], T]) -> T:
@@ -60,7 +61,8 @@ class Source:
             self._put(InternalError(message, code), response.last)
 
     def end(self, error: ServingError | None) -> None:
-        self.asked.request.inputs, self.call = (), None
+        # The inputs need not wait for the client to read. A copy, since the core may still hold the request.
+        self.asked.request, self.call = replace(self.asked.request, inputs=()), None
         if not self._is_over:
             if error is not None:
                 note_failure(self.asked.request.model, error)

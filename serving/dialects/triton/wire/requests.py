@@ -31,7 +31,7 @@ class Wish(Struct, frozen=True, gc=False):
 
 class Asked(Struct, gc=False):
     request: Request
-    wishes: dict[str, Wish]  # by output
+    wishes: Mapping[str, Wish]  # by output
     binary: bool = False  # for outputs that have no wish
     wants_empty_final: bool = False
 
@@ -40,7 +40,7 @@ def read(parameters: Mapping[str, object], key: str, default: _Value) -> _Value:
     value = parameters.get(key, default)
     if type(value) is not type(default) or (isinstance(value, int) and not 0 <= value < 2**64):
         raise InvalidRequest(f"parameter {key!r} must be {_KINDS[type(default)]}")
-    return value  # type: ignore[return-value]
+    return value
 
 
 def read_window(parameters: Mapping[str, object]) -> Window | None:
