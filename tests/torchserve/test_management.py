@@ -155,3 +155,15 @@ def test_management_over_grpc(server):
     with pytest.raises(grpc.RpcError) as failed:
         server.call("SetDefault", model_name="remote", model_version="1.0")
     assert failed.value.code() == grpc.StatusCode.NOT_FOUND
+
+
+def test_a_version_that_cannot_load_says_why_and_never_becomes_the_default(server):
+    for version, handler in {"1": "probe", "2": "broken"}.items():
+        archive(server.store, "mended", handler, version, file=f"mended{version}.mar")
+        server.must("POST", f"/models?url=mended{version}.mar")
+    assert version_of(server, "mended") == "1"
+    assert server.manage("PUT", "/models/mended/2/set-default").status == 500
+    assert (version_of(server, "mended"), server.predict("mended/2").status) == ("1", 503)
+    assert "a_package_that_is_missing" in describe(server, "mended/2")["problem"]
+    archive(server.store, "mended", version="2", file="mended2.mar")
+    wait_until(lambda: version_of(server, "mended/2") == "2")

@@ -1,6 +1,7 @@
 """Starting, stopping, restarting, and what is shut by default."""
 
 import json
+import re
 import stat
 import subprocess
 import sys
@@ -177,6 +178,28 @@ def test_requirements_are_installed_for_their_model(tmp_path):
     properties = {"install_py_dep_per_model": "true", "default_workers_per_model": 1}
     with TorchServer(tmp_path, *OPEN, "--models", "all", **properties) as server:
         assert server.send("inference", "POST", "/invocations").json() == 42
+
+
+def test_less_usual_properties(tmp_path):
+    archive(tmp_path / "store", "probe")
+    entry = {"name": "Sizes", "unit": "B", "dimensions": ["Kind"]}
+    (tmp_path / "metrics.yaml").write_text(json.dumps({"model_metrics": {"histogram": [entry]}}))
+    ports = Client().ports
+    properties = {
+        "model_snapshot": json.dumps({"models": {"p": {"1.0": {"marName": "probe.mar", "minWorkers": 1}}}}),
+        "decode_input_request": "false",
+        "cors_allowed_origin": "*",
+        "metrics_config": "metrics.yaml",
+    }
+    with TorchServer(
+        tmp_path, *OPEN, ports=ports | {"management": ports["inference"]}, **properties
+    ) as server:
+        reply = server.predict("p", "[1]", "measure", {"Content-Type": "application/json"})
+        assert reply.json()["data"]["body"][0] == "bytearray"
+        assert reply.headers["Access-Control-Allow-Origin"] == "*"
+        assert server.must("GET", "/models/p")[0]["loadedAtStartup"]
+        page = server.send("metrics", "GET", "/metrics").body.decode()
+        assert re.findall(r'Sizes_bucket.*le="(2.5|5.0)"} (.*)', page) == [("2.5", "0.0"), ("5.0", "1.0")]
 
 
 def configure(*flags):

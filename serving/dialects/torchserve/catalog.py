@@ -96,7 +96,7 @@ class Catalog:
             if not registration.min_workers:  # else its track says so
                 log.error("model %r keeps its earlier archive: %s", registration.name, problem)
         registration.identity, registration.by_operator = identity, False
-        registration.archive_problem = problem
+        registration.archive_problem, registration.load_problem = problem, None
 
     def apply(self, name: str) -> None:
         """Tells the fleet what is registered under this name."""

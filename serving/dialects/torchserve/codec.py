@@ -6,10 +6,11 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 
+import msgspec
+
 from serving.core.request import Parameters
 from serving.dialects.torchserve.messages import STATUS
 
-_to_json = json.JSONEncoder(indent=2).encode
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[^\x00-\x08\n-\x1f\x7f]*", re.ASCII)
 _FRAMING = ("content-length", "transfer-encoding", "connection")  # the gateway's business
 
@@ -34,7 +35,10 @@ def encode_output(value: object) -> bytes:
     if torch is not None and isinstance(value, torch.Tensor):
         torch.save(value, saved := io.BytesIO())
         return saved.getvalue()
-    return _to_json(value).encode()
+    try:
+        return msgspec.json.format(json.dumps(value).encode(), indent=2)  # json's own indenting is slow
+    except msgspec.DecodeError:  # NaN, which is not JSON
+        return json.dumps(value, indent=2).encode()
 
 
 def reply_parameters(status: int | None, headers: Mapping[str, object]) -> Parameters | None:

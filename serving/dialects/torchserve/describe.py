@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 
 from serving.core.fleet import ModelState, WorkerState
-from serving.dialects.torchserve.catalog import track_of
+from serving.dialects.torchserve.catalog import Catalog, track_of
 from serving.dialects.torchserve.messages import Describe, List
 from serving.dialects.torchserve.registry import Registration, Registry
 
@@ -22,18 +22,21 @@ def list_models(registry: Registry, call: List) -> dict[str, Any]:
     return ({"nextPageToken": str(end)} if end <= len(names) else {}) | {"models": models}
 
 
-def describe(registry: Registry, call: Describe, overview: list[ModelState]) -> list[dict[str, Any]]:
+def describe(catalog: Catalog, call: Describe, overview: list[ModelState]) -> list[dict[str, Any]]:
+    registry = catalog.registry
     name, is_all = call.model_name, call.model_version == "all"
     found = registry.find(name, "" if is_all else call.model_version)
     state = next((each for each in overview if each.name == name), ModelState(name, None, [], {}, {}))
-    return [_version(each, state) for each in (registry.models[name] if is_all else [found])]
+    return [
+        _version(each, state, bool(catalog.gpus)) for each in (registry.models[name] if is_all else [found])
+    ]
 
 
-def _version(registration: Registration, state: ModelState) -> dict[str, Any]:
+def _version(registration: Registration, state: ModelState, has_gpus: bool) -> dict[str, Any]:
     config, track = registration.settings.config, track_of(registration, state)
     workers = [each for each in track.workers if each.state in ("loading", "live")] if track else []
     pending = state.pending.get(registration.version, 0)
-    problem = track.problem if track else registration.archive_problem
+    problem = track.problem if track else registration.archive_problem or registration.load_problem
     return {
         "modelName": registration.name,
         "modelVersion": registration.version,
@@ -49,7 +52,7 @@ def _version(registration: Registration, state: ModelState) -> dict[str, Any]:
         "clientTimeoutInMills": config.client_timeout_in_mills,
         "parallelType": config.parallel_type,
         "parallelLevel": 0,
-        "deviceType": config.device_type or "gpu",
+        "deviceType": "gpu" if has_gpus and config.device_type.lower() != "cpu" else "cpu",
         **({"deviceIds": config.device_ids} if config.device_ids else {}),
         "continuousBatching": config.continuous_batching,
         "useJobTicket": config.use_job_ticket,

@@ -60,7 +60,7 @@ class HandlerMetrics(MetricsCacheYamlImpl):  # type: ignore[misc]
         super().__init__(config_file or str(Path(ts.__file__).parent / "configs/metrics.yaml"))
         self._table: _Table = {}
         self.model_name = model
-        self.request_ids = "load"  # without one, a metric would be labelled as an error's
+        self.request_ids: object = "load"  # without one, a metric is labelled as an error's
         self.initialize_cache()
         self.prediction_time = self._gauge("PredictionTime", ["ModelName", "Level"])
 

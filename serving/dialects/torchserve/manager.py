@@ -80,7 +80,7 @@ class StoreManager:
             case messages.List():
                 return Answer(list_models(self._registry, call))
             case messages.Describe():
-                return Answer(describe(self._registry, call, await self._look()))
+                return Answer(describe(self._catalog, call, await self._look()))
             case messages.RenewKey():
                 return await self._renew_key(call.type)
             case messages.Scrape():

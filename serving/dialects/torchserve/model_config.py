@@ -91,6 +91,7 @@ def merge_config(
 ) -> ModelConfig:
     """`listed` is the model's entry in the `models` property."""
     config = msgspec.convert(msgspec.to_builtins(listed) | msgspec.to_builtins(archived), ModelConfig)
+    config.min_workers = archived.min_workers or (0 if call.initial_workers else listed.min_workers)
     config.batch_size = call.batch_size or config.batch_size or 1
     delays = (call.max_batch_delay, config.max_batch_delay, 100)
     config.max_batch_delay = next(delay for delay in delays if delay is not None)

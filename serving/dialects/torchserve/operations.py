@@ -55,6 +55,7 @@ class Operations:
             raise InvalidRequest("max_worker cannot be less than min_worker.")
         _check_count(call.min_worker)
         registration = self._registry.find(call.model_name, call.model_version)
+        registration.is_lazy = False
         self._set_workers(registration, call.min_worker, most)
         if not call.synchronous:
             return self._in_background(self._await_workers(registration))
@@ -87,7 +88,7 @@ class Operations:
 
     async def wake(self, call: Wake) -> Answer:
         registration = self._registry.find(call.model_name, call.model_version)
-        if registration.is_lazy and not registration.min_workers:
+        if registration.is_lazy and not (registration.min_workers or registration.load_problem):
             self._set_workers(registration, 1, 1)
         try:
             await self._await_workers(registration)
@@ -96,25 +97,26 @@ class Operations:
         return Answer()
 
     def _set_workers(self, registration: Registration, least: int, most: int) -> None:
-        if not registration.min_workers:
-            registration.archive_problem = None  # what was unpacked before is better than nothing
-        registration.min_workers, registration.max_workers, registration.is_lazy = least, most, False
+        if not registration.min_workers:  # what was unpacked before is better than nothing
+            registration.archive_problem = registration.load_problem = None
+        registration.min_workers, registration.max_workers = least, most
         self._catalog.apply(registration.name)
 
     async def _await_workers(self, registration: Registration) -> None:
+        """Raises `ServingError` if they cannot start."""
         state = await self._catalog.fleet.settled(registration.name)
         self._catalog.follow(state)
-        track = track_of(registration, state)
-        if track is None or not registration.min_workers:
-            return
-        if track.served and sum(each.state == "live" for each in track.workers) >= registration.min_workers:
-            return
-        if not (track.served or registration.is_awaited):
-            # A track that never serves would keep the model's unregistered versions from leaving.
-            self._set_workers(registration, 0, 0)
-        subject = f"model {registration.name} version: {registration.version}"
-        if track.problem or not track.served:  # else a later call has changed the count
-            raise failure(f"Failed to start workers for {subject}: {track.problem}")
+        problem = registration.load_problem
+        if (track := track_of(registration, state)) and registration.min_workers:
+            live = sum(each.state == "live" for each in track.workers)
+            problem = track.problem if live < registration.min_workers else None
+            if problem and not (track.served or registration.is_awaited):
+                # A track that never serves would keep the model's unregistered versions from leaving.
+                self._set_workers(registration, 0, 0)
+                registration.load_problem = problem
+        if problem:
+            subject = f"model {registration.name} version: {registration.version}"
+            raise failure(f"Failed to start workers for {subject}: {problem}")
 
     def _in_background(self, work: Coroutine[None, None, None]) -> Answer:
         task = asyncio.create_task(work)

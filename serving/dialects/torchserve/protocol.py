@@ -21,7 +21,7 @@ _ACTIONS: dict[str, Callable[[Rest, list[str]], Action]] = {
 }
 _HEALTH_PATHS = (b"/v2/health/live", b"/v2/health/ready")  # the gateway's own
 
-_front_of = cache(Front)
+_front_of: Callable[[Backend], Front] = cache(Front)  # one for all of a gateway's roles
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:

@@ -32,10 +32,11 @@ class Registration(Struct, eq=False):
     min_workers: int = 0
     max_workers: int = 0
     configured_workers: int = 0  # what it had before any call scaled it
-    is_lazy: bool = True  # a request may give it a worker
+    is_lazy: bool = True  # a request may give it a worker, as no call has scaled it
     is_awaited: bool = False
     by_operator: bool = False
-    archive_problem: str | None = None
+    archive_problem: str | None = None  # why the store's file could not be unpacked
+    load_problem: str | None = None  # why its workers were taken away again
 
     @property
     def name(self) -> str:

@@ -17,9 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def set_configured_workers(registration: Registration, otherwise: int) -> None:
-    config, asked = registration.settings.config, registration.call.initial_workers
-    registration.min_workers = registration.configured_workers = asked or config.min_workers or otherwise
-    registration.max_workers = asked or max(config.max_workers, registration.min_workers)
+    config = registration.settings.config
+    least = config.min_workers or registration.call.initial_workers or otherwise
+    registration.min_workers = registration.configured_workers = least
+    registration.max_workers = max(config.max_workers, least)
 
 
 async def load_at_start(catalog: Catalog) -> None:

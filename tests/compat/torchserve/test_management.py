@@ -22,7 +22,8 @@ def compare(pair, *calls):
     for call in calls:
         ours, theirs = on_both(pair, lambda server, call=call: server.manage(*call.split()))
         if call.startswith("GET /models/") and theirs.status == 200:
-            assert steady(ours.json()) == steady(theirs.json()), call
+            for own, real in zip(steady(ours.json()), steady(theirs.json()), strict=True):
+                assert own == real, call
         else:
             assert (ours.status, ours.body) == (theirs.status, theirs.body), call
 

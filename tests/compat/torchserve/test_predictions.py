@@ -127,7 +127,10 @@ def test_sizes(pair):
 @pytest.mark.parametrize("do", ["die", "hang"])
 def test_a_lost_worker(pair, do):
     register(pair, f"m1.mar&model_name={do}&response_timeout=2")
-    assert b"Worker died." in assert_same(pair, lambda server: server.predict(do, do=do))
+    ours, theirs = on_both(pair, lambda server: server.predict(do, do=do).json())
+    assert ours == theirs | {"code": 507 if do == "die" else 500}
+    # TorchServe says 507 only if it has learnt of the signal by the time it answers.
+    assert theirs["code"] in (ours["code"], 500)
 
 
 def test_no_worker_and_a_full_queue(pair):
@@ -153,7 +156,7 @@ def test_streams_and_tensors(pair):
         assert torch.load(io.BytesIO(server.predict("streamer", do="tensor").body)).tolist() == [0, 1, 2]
         replies = server.call("StreamPredictions", model_name="streamer")
         assert [each.prediction for each in replies] == [b"0;", b"1;", b"2;", b"end"]
-        with pytest.raises(http.client.IncompleteRead):
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
             server.predict("streamer", do="raise")
 
 

@@ -6,13 +6,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+from ts.metrics.metric_type_enum import MetricTypes
 from ts.utils.util import PredictionException
 
 RESULTS = {
     "bytes": b"\x00\xff",
     "str": "héllo",
     "dict": {"é": [1, 2.5, float("nan")], "b": None},
-    "list": [1, "a"],
+    "list": [1e-7, 10**30, 'é\U0001f600"', [], {}, {1: [(True,)]}],
     "number": 3.5,
     "none": None,
     "numpy": np.zeros(2),
@@ -64,6 +65,8 @@ def answer(deed, index, data, context):
         return context.manifest["model"]["modelVersion"]
     if deed == "count":
         context.metrics.add_counter("Counted", 2)
+    if deed == "measure":
+        context.metrics.get_metric("Sizes", MetricTypes.HISTOGRAM).add_or_update(3, ["body"])
     if deed == "split":
         context.set_response_header(index, "X-Note", "a\r\nX-Forged: b")
     if deed in ("201", "422"):
