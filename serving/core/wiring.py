@@ -17,9 +17,9 @@ Replies = Mapping[str, Response]  # of the steps that one follows; the graph's r
 class Wiring(Protocol):
     """Runs in a gateway, so it must be quick and run no user's code. It may raise `ServingError`."""
 
-    def request_for(self, step: Step, request: Request, replies: Replies) -> Request | None:
-        """None skips the step, as if it had given an empty reply. The executor adds the step's route and
-        what every step shares with the graph's `request`: its deadline, name, priority and sequence."""
+    def request_for(self, step: Step, request: Request, replies: Replies) -> Request | Response | None:
+        """A response skips the step, and stands for its reply; None stands for an empty one. To a request
+        the executor adds the step's route, and the deadline, name, priority and sequence of the graph's."""
 
     def answer(self, request: Request, replies: Replies) -> Response: ...
 
@@ -44,18 +44,28 @@ class TensorWiring:
         self._leads_to[source.step] |= leads_to
         self._used[source.step][source.tensor] = None
 
-    def request_for(self, step: Step, request: Request, replies: Replies) -> Request | None:
+    def request_for(self, step: Step, request: Request, replies: Replies) -> Request | Response | None:
         if request.outputs and self._leads_to[step.name].isdisjoint(request.outputs):
             return None
+        if notice := _notice(replies):
+            return notice
         inputs = [NamedTensor(name, name, tensor) for name, tensor in _gather(step.inputs, replies).items()]
         return Request("", inputs, list(self._used[step.name]), parameters=request.parameters)
 
     def answer(self, request: Request, replies: Replies) -> Response:
+        if notice := _notice(replies):
+            return notice
         outputs = self._signature.select(_gather(self._graph.outputs, replies), request.outputs)
         parameters = {
             key: value for each in replies.values() for key, value in (each.parameters or {}).items()
         }
         return Response("", outputs, parameters=parameters or None)
+
+
+def _notice(replies: Replies) -> Response | None:
+    """A reply that has a payload in place of tensors, such as an error within a stream, is for the client."""
+    payloads = (reply.payload for step, reply in replies.items() if step and reply.payload is not None)
+    return next((Response("", payload=payload) for payload in payloads), None)
 
 
 def _gather(sources: Mapping[str, Source], replies: Replies) -> Tensors:

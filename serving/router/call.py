@@ -23,6 +23,7 @@ class Call:
         *(
             "is_opinion",
             "link",
+            "moves",
             "pin",
             "replied",
             "request",
@@ -32,6 +33,7 @@ class Call:
             "started",
             "tally",
             "was_sent",
+            "was_waiting",
         ),
     )
 
@@ -52,6 +54,8 @@ class Call:
         self.tally = UNROUTED
         self.cache_key: bytes | None = None
         self.alone = self.started = self.replied = self.was_sent = False
+        self.was_waiting = False  # in the queue of a worker when that died
+        self.moves = 0  # from one such queue to another
         self.is_opinion = False  # the router's own copy of a call, for the version before
 
     def may_run_again(self, link: "Link") -> bool:

@@ -10,7 +10,7 @@ from serving.channel.data import Reply
 from serving.core.declaration import Served
 from serving.core.errors import Cancelled, ServingError, unforeseen
 from serving.core.graph import REQUEST, Graph, Step
-from serving.core.request import Response, Scope
+from serving.core.request import Request, Response, Scope
 from serving.core.tensor import NamedTensor
 from serving.core.wiring import Replies, Wiring
 from serving.router.call import Call
@@ -112,8 +112,8 @@ class GraphRun:
             log.exception("could not pass a reply on")
             self._fail(_naming(step, unforeseen()))
             return
-        if request is None:
-            self.pass_on(step.name, Response(""))
+        if not isinstance(request, Request):
+            self.pass_on(step.name, request or Response(""))
             return
         request.model, request.label, request.scope = step.model, step.label, self._scope
         request.name, request.priority, request.sequence = given.name, given.priority, given.sequence

@@ -26,6 +26,7 @@ from serving.router.tallies import Tallies
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 0.05
+_MAX_MOVES = 3  # merely reading a request may be what ends its workers
 
 
 class Router:
@@ -173,7 +174,10 @@ class Router:
         self._on_readiness()
         for call in calls:
             error = InternalError("the worker died or hung while it ran this request", errors.WORKER_LOST)
-            if call.may_run_again(link):
+            if call.was_waiting and call.moves < _MAX_MOVES:
+                call.moves += 1
+                self._dispatch(call)
+            elif call.may_run_again(link):
                 call.alone = True
                 self._doubt(link, call, error, partial(self._dispatch, call))
             else:

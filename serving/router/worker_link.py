@@ -14,6 +14,7 @@ from serving.core.request import Response
 from serving.core.tensor import NamedTensor, Tensor
 from serving.router.call import Call
 from serving.router.link import Link, LinkOwner
+from serving.router.marks import Marks
 
 _ROOM_MARGIN = 1.25
 _ROOM_DECAY = 0.98
@@ -24,6 +25,7 @@ class WorkerLink(Link):
         super().__init__(address, model, served, owner)
         self._arena = arena
         self._calls: dict[int, Call] = {}
+        self._marks = None if served.declaration.rerun == "always" else Marks(arena)
         self._room_bytes = 0  # what the large outputs of a step's reply are likely to need
         self._channel: Channel[FromWorker] = Channel(FromWorker, self._receive)
 
@@ -48,6 +50,8 @@ class WorkerLink(Link):
             call.room = self._arena.allocate(self._room_bytes)
             if call.room is not None:
                 run.room = self._arena.offset_of(np.asarray(call.room)) or 0, self._room_bytes
+        if self._marks is not None and self._calls and pin is None:  # a lone call begins at once
+            run.mark = self._marks.give(call.id)
         self._channel.send(run)
         call.link, call.was_sent = self, True
         self._calls[call.id] = call
@@ -101,6 +105,8 @@ class WorkerLink(Link):
         elif message.error is not None:
             error = data.error_from_wire(message.error)
         del self._calls[message.id]
+        if self._marks is not None:
+            self._marks.take_back(message.id)
         call.link = call.room = None
         self.release()
         self._owner.ended(self, call, error)
@@ -115,4 +121,5 @@ class WorkerLink(Link):
         self._calls.clear()
         for call in calls:
             call.link = call.room = None
+            call.was_waiting = self._marks is not None and self._marks.take_back(call.id)
         self._owner.lost(self, calls)

@@ -72,8 +72,6 @@ def find_graph(config: ModelConfig, label: str, members: Collection[str]) -> Mod
 
 
 def _backend_of(config: ModelConfig, label: str, members: Collection[str]) -> str:
-    if config.platform == "ensemble" or config.HasField("ensemble_scheduling"):
-        raise ContentFault("ensembles are not supported")
     implied = _BACKEND_OF_PLATFORM.get(config.platform)
     if config.backend and implied not in (None, config.backend):
         raise ContentFault(f"the platform {config.platform!r} contradicts the backend {config.backend!r}")

@@ -33,7 +33,8 @@ def declare_config(files: ModelFiles, config: ModelConfig, names: ModelNames | N
     options = options_of(files)
     check_completed(config)
     notes = tuple(notes_on(config, options))
-    complete_groups(config, options)
+    if not config.HasField("ensemble_scheduling"):
+        complete_groups(config, options)
     _fill_defaults(config)
     return Declaration(
         "triton",
@@ -62,7 +63,16 @@ def _fill_defaults(config: ModelConfig) -> None:
 
 def _tensor_specs(tensors: Any, config: ModelConfig) -> tuple[TensorSpec, ...]:
     batch = (DYNAMIC,) if config.max_batch_size else ()
-    return tuple(TensorSpec(t.name, DTYPES[t.data_type], (*batch, *t.dims), alias=t.name) for t in tensors)
+    return tuple(
+        TensorSpec(
+            t.name,
+            DTYPES[t.data_type],
+            (*batch, *t.dims),
+            alias=t.name,
+            optional=getattr(t, "optional", False),
+        )
+        for t in tensors
+    )
 
 
 def _labels(files: ModelFiles, config: ModelConfig) -> dict[str, list[str]]:

@@ -34,9 +34,7 @@ class VersionLayout:
     def describe(self, folder: Path, /) -> ModelFiles:
         with as_load_errors(folder):
             config = read_config(folder, self.options)
-            if config.name not in ("", self.name):
-                raise ContentFault(f"its config names it {config.name!r}, but its folder is {self.name!r}")
-            config.name = self.name
+            claim_name(config, self.name)
             label = self.label or next(iter(version_labels(folder)), None)
             if label is None:
                 raise ContentFault(NO_VERSION)
@@ -46,7 +44,7 @@ class VersionLayout:
                     raise ContentFault(f"the name of {printable(member)} is not UTF-8; rename the file")
             files = find_graph(config, label, members)
             check_config(config)
-            labels = _read_labels(folder, config, members)
+            labels = read_labels(folder, config, members)
         return replace(
             files,
             members=members,
@@ -58,7 +56,13 @@ class VersionLayout:
         )
 
 
-def _read_labels(folder: Path, config: ModelConfig, members: tuple[str, ...]) -> dict[str, list[str]]:
+def claim_name(config: ModelConfig, name: str) -> None:
+    if config.name not in ("", name):
+        raise ContentFault(f"its config names it {config.name!r}, but its folder is {name!r}")
+    config.name = name
+
+
+def read_labels(folder: Path, config: ModelConfig, members: tuple[str, ...]) -> dict[str, list[str]]:
     labels = {}
     for name in sorted({output.label_filename for output in config.output} - {""}):
         if os.path.normpath(name) not in members:

@@ -29,7 +29,7 @@ from serving.dialects.triton.questions import (
 from serving.dialects.triton.repository import Repository
 from serving.dialects.triton.settings import read_settings
 from serving.dialects.triton.shared_state import SharedState
-from serving.dialects.triton.survey import EMPTY, list_models, survey
+from serving.dialects.triton.survey import EMPTY, list_models, survey_with_steps
 
 log = logging.getLogger(__name__)
 
@@ -65,15 +65,15 @@ class RepositoryManager:
         names = list(places)
         if settings.control_mode == "explicit" and settings.startup_models != ("*",):
             names = list(dict.fromkeys(settings.startup_models))
-        for name in names:
-            if name in places:
-                found = await asyncio.to_thread(survey, places[name], settings.options)
-                self._repository.serve(name, found, awaited=True)
-                self._first_models.append(name)
-            elif settings.exit_on_error:
+        for name in (name for name in names if name not in places):
+            if settings.exit_on_error:
                 raise StartupError(f"--load-model={name}: no repository holds that model")
-            else:
-                log.error("--load-model=%s: no repository holds that model", name)
+            log.error("--load-model=%s: no repository holds that model", name)
+        wanted = {name: places[name] for name in names if name in places}
+        surveys = await asyncio.to_thread(survey_with_steps, wanted, places, settings.options)
+        for name, found in surveys.items():
+            self._repository.serve(name, found, awaited=True, as_a_step=name not in wanted)
+        self._first_models = list(surveys)
 
     async def run(self) -> None:
         await asyncio.gather(self._watch_health(), self._poller.run())
@@ -142,7 +142,7 @@ class RepositoryManager:
         if self._settings.control_mode != "explicit":
             raise Unavailable("explicit model load / unload is not allowed: see --model-control-mode")
         try:
-            await (self._load(call) if isinstance(call, Load) else self._unload(call.name))
+            await (self._load(call) if isinstance(call, Load) else self._unload(call))
         except ServingError as error:
             raise type(error)(f"failed to load {quote(call.name)}: {error}") from None
         finally:
@@ -151,15 +151,21 @@ class RepositoryManager:
     async def _load(self, call: Load) -> None:
         name, is_upload = call.name, overrides.has_files(call.parameters)
         # A client's name is looked up, and never made into a path of the repository.
-        places = (await asyncio.to_thread(list_models, self._roots))[0].get(name, [])
+        listed, _ = await asyncio.to_thread(list_models, self._roots)
+        places = listed.get(name, [])
         if not (places or is_upload):
             raise NotFound("no repository holds that model")
         origin = staged = None
         if call.parameters and (is_upload or len(places) == 1):
             staged = await self._stage(call, None if is_upload else places[0])
             origin, places = Path(name) if is_upload else places[0], [staged]
-        found = await asyncio.to_thread(survey, places, self._settings.options)
-        self._repository.serve(name, found, origin, called=True)
+        # A step that a load call has overridden stays as it is.
+        steps = {step: folders for step, folders in listed.items() if step not in self._staged}
+        surveys = await asyncio.to_thread(survey_with_steps, {name: places}, steps, self._settings.options)
+        for each, found in surveys.items():
+            self._repository.serve(
+                each, found, origin if each == name else None, called=True, as_a_step=each != name
+            )
         await self._replace_staged(name, staged)
         tracks = [track for track in (await self._fleet.settled(name)).tracks if not track.leaving]
         if problems := [track.problem for track in tracks if track.problem]:
@@ -167,10 +173,10 @@ class RepositoryManager:
         if not tracks:
             raise Unavailable("it was unloaded meanwhile")
 
-    async def _unload(self, name: str) -> None:
-        self._repository.unload(name)
-        await self._replace_staged(name, None)
-        await self._fleet.settled(name)
+    async def _unload(self, call: Unload) -> None:
+        for name in self._repository.unload(call.name, call.parameters.get("unload_dependents") is True):
+            await self._replace_staged(name, None)
+            await self._fleet.settled(name)
 
     async def _stage(self, call: Load, source: Path | None) -> Path:
         if call.name in ("", ".", "..") or "/" in call.name or not call.name.isprintable():

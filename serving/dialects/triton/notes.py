@@ -9,7 +9,13 @@ from serving.dialects.triton.validation import RERUN_PARAMETER
 
 _IDLE_FIELDS = (
     *("runtime", "batch_input", "batch_output", "cc_model_filenames", "model_metrics"),
-    *("model_operations", "optimization.graph", "optimization.priority", "optimization.cuda"),
+    *(
+        "model_operations",
+        "ensemble_scheduling.max_inflight_requests",
+        "optimization.graph",
+        "optimization.priority",
+        "optimization.cuda",
+    ),
     *("optimization.execution_accelerators", "optimization.eager_batching"),
     *("optimization.gather_kernel_buffer_threshold", "dynamic_batching.preserve_ordering"),
     *("sequence_batching.direct.minimum_slot_utilization"),
@@ -23,7 +29,7 @@ _IDLE_FOR_TENSOR_MODELS = ("input.allow_ragged_batch", "input.optional")
 
 def notes_on(config: ModelConfig, options: Options) -> Iterator[str]:
     """For a config whose instance groups are as they were written."""
-    is_python = config.backend == "python"
+    is_python = config.backend == "python" or config.HasField("ensemble_scheduling")  # neither is an engine
     fields = _IDLE_FIELDS if is_python else _IDLE_FIELDS + _IDLE_FOR_TENSOR_MODELS
     idle = [path for path in fields if _is_set(config, path.split("."))]
     if not is_python:

@@ -3,6 +3,7 @@
 import base64
 import binascii
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from google.protobuf import json_format, text_format
@@ -10,7 +11,8 @@ from tritonclient.grpc import model_config_pb2
 
 from serving.core.errors import InvalidRequest, LoadError, Unavailable, quote
 from serving.dialects.triton import folders
-from serving.dialects.triton.config import CONFIG_NAME, ModelConfig, config_of
+from serving.dialects.triton.config import CONFIG_NAME, ModelConfig, config_of, read_config
+from serving.dialects.triton.ensembles import is_ensemble
 from serving.dialects.triton.layout import VersionLayout
 from serving.dialects.triton.questions import ControlParameters
 from serving.dialects.triton.settings import Settings
@@ -85,6 +87,9 @@ def _confine(config: ModelConfig, source: Path, settings: Settings) -> None:
 
 def _own_config(source: Path, settings: Settings) -> ModelConfig:
     """As the highest version that can be described completes it."""
+    with suppress(LoadError):
+        if is_ensemble(config := read_config(source, settings.options)):
+            return config
     failure = folders.NO_VERSION
     for label in folders.version_labels(source):
         try:

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from serving.dialects.triton.repository import Repository
@@ -42,13 +43,14 @@ class Poller:
             if touched or time.monotonic() >= due:
                 await self._look(touched)
                 ripe = (since + self._settings.settle_seconds for _, since in self._resting.values())
-                due = min([time.monotonic() + interval, *ripe])
+                due = min([time.monotonic() + interval, *(moment for moment in ripe if moment > began)])
 
     async def _look(self, touched: set[Path]) -> None:
         settings, now = self._settings, time.monotonic()
         before = self._repository.surveys()
         found = await asyncio.to_thread(self._survey, before)
         resting, self._resting, known = self._resting, {}, self._repository.surveys()
+        ripe = {}
         for name in sorted({*before, *found}):
             new, old = found.get(name), before.get(name)
             place = new or old
@@ -58,9 +60,15 @@ class Poller:
             since = since if seen == new else now
             has_rested = settings.poll_seconds and seen == new and now - since >= settings.settle_seconds
             if has_rested or touched.intersection((place.folder, *place.folder.parents)):
-                self._pass_on(name, new)
+                ripe[name] = new, since
             elif settings.poll_seconds:
                 self._resting[name] = new, since
+        copying = _with_companions(self._resting, [*before.items(), *found.items()])
+        for name, (new, since) in ripe.items():
+            if name in copying:
+                self._resting[name] = new, since
+            else:
+                self._pass_on(name, new)
 
     def _pass_on(self, name: str, found: Survey | None) -> None:
         if found is None:
@@ -84,3 +92,11 @@ class Poller:
         if self._settings.control_mode == "explicit":  # only calls load and unload
             places, kept = {name: places[name] for name in known if name in places}, known
         return kept | {name: survey(folders, self._settings.options) for name, folders in places.items()}
+
+
+def _with_companions(names: Iterable[str], surveys: list[tuple[str, Survey]]) -> set[str]:
+    """An ensemble and its steps are one release, so none is passed on while another is still being copied."""
+    found, families = set(names), [{name, *each.steps} for name, each in surveys if each.steps]
+    while joining := [family for family in families if family & found and family - found]:
+        found.update(*joining)
+    return found

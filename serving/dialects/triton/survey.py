@@ -3,13 +3,14 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from serving.core.errors import ContentFault, LoadError
 from serving.dialects.triton import folders
 from serving.dialects.triton.config import ModelConfig, Options, read_config
+from serving.dialects.triton.ensembles import Ensemble, is_ensemble, read_ensemble
 from serving.dialects.triton.layout import as_load_errors, printable
 
 LATEST = ""  # the key of the one track of a model that serves only its highest version
@@ -31,6 +32,11 @@ class Survey:
     folder: Path
     picks: tuple[Pick, ...] = ()  # highest first
     problem: str = ""  # why there are none
+    ensemble: Ensemble | None = None
+
+    @property
+    def steps(self) -> set[str]:
+        return {model for model, _ in self.ensemble.routes} if self.ensemble else set()
 
 
 def list_models(repositories: Sequence[Path]) -> tuple[dict[str, list[Path]], dict[Path, str]]:
@@ -58,15 +64,30 @@ def survey(places: Sequence[Path], options: Options) -> Survey:
         if printable(folder.name) != folder.name:
             raise ContentFault("its name is not UTF-8; rename the folder")
         with as_load_errors(folder):
-            labels = _apply_policy(read_config(folder, options), folders.version_labels(folder))
+            config = read_config(folder, options)
+            labels = _apply_policy(config, folders.version_labels(folder))
             shared = _fingerprint(folder, folders.shared_files(folder))
             picks = (
                 Pick(key, label, shared + _fingerprint(folder, folders.version_files(folder, label)))
                 for key, label in labels.items()
             )
-            return Survey(folder, tuple(picks))
+            ensemble = read_ensemble(folder, config, options) if is_ensemble(config) else None
+            return Survey(folder, tuple(picks), ensemble=ensemble)
     except LoadError as error:
         return Survey(folder, problem=printable(str(error)))
+
+
+def survey_with_steps(
+    wanted: Mapping[str, Sequence[Path]], places: Mapping[str, Sequence[Path]], options: Options
+) -> dict[str, Survey]:
+    """The wanted models, and those in `places` that their ensembles call."""
+    found: dict[str, Survey] = {}
+    pending = list(wanted)
+    while pending:
+        if (name := pending.pop(0)) not in found and (name in wanted or name in places):
+            found[name] = survey(wanted.get(name) or places[name], options)
+            pending += sorted(found[name].steps)
+    return found
 
 
 def _apply_policy(config: ModelConfig, labels: list[str]) -> dict[str, str]:

@@ -36,7 +36,11 @@ def check_config(config: ModelConfig) -> None:
         raise ContentFault("model_repository_agents is not supported, so the files would be served unchecked")
     if parameter(config, RERUN_PARAMETER) not in ("", *get_args(Rerun)):
         raise ContentFault(f"the parameter {RERUN_PARAMETER} must be one of {', '.join(get_args(Rerun))}")
-    if config.model_transaction_policy.decoupled and config.backend != "python":
+    if (
+        config.model_transaction_policy.decoupled
+        and config.backend != "python"
+        and not config.HasField("ensemble_scheduling")
+    ):
         raise ContentFault("only a Python model can be decoupled")
     _check_priorities(config.dynamic_batching)
 
