@@ -56,6 +56,7 @@ class Run(Message):
     queue_timeout: float
     scope: Scope | None
     room: tuple[int, int] | None = None  # the offset and size of shared memory for its large outputs
+    mark: int | None = None  # the offset of a byte of shared memory, to set before it is run
 
 
 class Cancel(Message):

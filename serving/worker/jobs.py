@@ -32,7 +32,7 @@ class Job:
     """See `serving.core.runtime.Job`."""
 
     __slots__ = (
-        *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level"),
+        *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level", "mark"),
         *("is_postponed", "outbox", "peer", "request", "room", "rows", "sent", "slot", "started_us"),
     )
 
@@ -43,6 +43,7 @@ class Job:
         self.kind = kind  # jobs of one kind may share a batch; None shares with no other
         self.rows = rows
         self.room: memoryview | None = None
+        self.mark: memoryview | None = None
         self.slot = self.batch_rows = self.started_us = self.ended_us = 0
         self.sent = 0  # replies that did not wait for the end of the run
         self.level = self.arrived = 0.0

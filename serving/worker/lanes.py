@@ -112,6 +112,8 @@ class Lanes:
         for job in jobs:
             job.started_us = started_us
             rows += job.rows
+            if job.mark is not None:
+                job.mark[0] = 1
         jobs[0].batch_rows = rows
         self._engines[lane].run(jobs)
         self._latest = ()

@@ -144,6 +144,8 @@ def _serve(
             job = Job(peer, run, inputs, None if run.alone else kind, rows or 1)
         if run.room is not None:
             job.room = shared_memory[run.room[0] : sum(run.room)]
+        if run.mark is not None:
+            job.mark = shared_memory[run.mark : run.mark + 1]
         return job
 
     def serve_lane(lane: int) -> None:

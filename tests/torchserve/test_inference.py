@@ -2,16 +2,19 @@
 
 import http.client
 import json
+import re
 import shutil
 import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import psutil
 import pytest
 import urllib3
 from tritonclient.grpc import service_pb2
 
+from tests.support.server import wait_until
 from tests.support.torchserve import HANDLERS, adder_archive, archive
 
 MULTIPART = urllib3.encode_multipart_formdata(
@@ -105,6 +108,23 @@ def test_a_dead_or_hung_worker_is_replaced(server):
         reply = server.predict("frail", do=do)
         assert (reply.status, reply.json()["message"]) == (status, "Worker died.")
         assert server.predict("frail", do="str").body.decode() == "héllo"
+
+
+def test_requests_that_waited_for_a_dying_worker_go_to_the_next(server):
+    register(server, "queued", query="&initial_workers=1")
+
+    def described():
+        return server.must("GET", "/models/queued")[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        calls = []
+        for do in ("hang", "str", "die", "str"):
+            calls.append(pool.submit(server.predict, "queued", do=do))
+            wait_until(lambda: described()["jobQueueStatus"]["pendingRequests"] == len(calls))
+        psutil.Process(described()["workers"][0]["pid"]).kill()
+        assert [call.result().status for call in calls] == [507, 200, 507, 200]
+    assert described()["workers"][0]["status"] == "READY"
+    assert len(re.findall("model 'queued'.* lost a worker", server.log)) == 2  # "die" ran once
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
