@@ -65,7 +65,7 @@ bench-gpu: $(VENV)/.has-bench-gpu
 
 $(VENV)/.has-base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) --editable '.[$(ENGINES),test]'
+	$(INSTALL) --editable '.[$(ENGINES),test,ocr]'
 	$(BIN)/python -m compileall -q serving monitor
 	touch $@
 

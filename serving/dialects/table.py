@@ -11,6 +11,7 @@ from serving.core.signature import Signature
 from serving.core.wiring import TensorWiring, Wiring
 
 DIALECTS = {name: f"serving.dialects.{name}" for name in ("paddle", "triton", "torchserve")}
+DIALECTS["pipeline"] = "serving.dialects.paddle.pipeline"
 
 
 def _part(dialect: str, name: str) -> object:

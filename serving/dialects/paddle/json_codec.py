@@ -17,11 +17,11 @@ from serving.core.request import Request, Response
 from serving.core.tensor import Array, NamedTensor
 from serving.dialects.paddle.elem_types import RAW_FIELD
 from serving.dialects.paddle.tensors import (
-    ENGINE_NAME,
     FIELD_DTYPES,
     PaddleRequest,
     build_input,
     check_name_count,
+    engine_name,
     field_of,
     output_values,
     string_values,
@@ -109,7 +109,7 @@ def encode_response(response: Response, profile_time: Sequence[int]) -> list[Byt
             "alias_name": output.alias,
         }
         tensors.append({key: value for key, value in fields.items() if value})
-    outputs = [{"tensor": tensors, "engine_name": ENGINE_NAME}]
+    outputs = [{"tensor": tensors, "engine_name": engine_name(response)}]
     return [orjson.dumps({"outputs": outputs, "profile_time": profile_time})]
 
 

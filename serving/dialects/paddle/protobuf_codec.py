@@ -18,12 +18,12 @@ from serving.core.tensor import DTYPE_BY_NAME, Array, NamedTensor
 from serving.dialects.paddle.elem_types import DTYPES, FIELDS, RAW_FIELD
 from serving.dialects.paddle.proto import general_model_service_pb2 as pb
 from serving.dialects.paddle.tensors import (
-    ENGINE_NAME,
     FIELD_DTYPES,
     MAX_NAMES,
     PaddleRequest,
     build_input,
     check_name_count,
+    engine_name,
     field_of,
     output_values,
     string_values,
@@ -43,7 +43,6 @@ VERBATIM_OUTPUTS = {DTYPE_BY_NAME[DTYPES[code]] for code in FIELDS if FIELDS[cod
 _TAGS = {field.name: field.number << 3 | DELIMITED for field in pb.Tensor.DESCRIPTOR.fields}
 _VERBATIM_FIELDS = {_TAGS[field]: field for field in _VERBATIM_DTYPES}
 _FIRST_FIELD = 1 << 3 | DELIMITED  # Request.tensor, Response.outputs and ModelOutput.tensor alike
-_ENGINE_NAME_FIELD = pb.ModelOutput(engine_name=ENGINE_NAME).SerializeToString()
 
 Lifted = dict[tuple[int, str], Array]  # by the tensor's position and the field's name
 
@@ -109,6 +108,11 @@ def _description(name: str, alias: str, code: int, shape: tuple[int, ...]) -> by
     return pb.Tensor(name=name, alias_name=alias, elem_type=code, shape=shape).SerializeToString()
 
 
+@lru_cache
+def _engine_field(name: str) -> bytes:
+    return pb.ModelOutput(engine_name=name).SerializeToString()
+
+
 def _write_long_list(field: str, values: Array) -> list[Bytes]:
     if field != "data" and values.min() >= 0 and values.max() < 0x80:  # masks and classes: a byte each
         return [field_prefix(_TAGS[field], len(values)), values.astype(np.uint8).data]
@@ -132,7 +136,7 @@ def encode_response(response: Response, profile_time: Sequence[int]) -> list[Byt
         if output.tensor.lod:
             pieces.append(pb.Tensor(lod=output.tensor.lod[0]).SerializeToString())
         parts += [field_prefix(_FIRST_FIELD, sum(map(len, pieces))), *pieces]
-    parts.append(_ENGINE_NAME_FIELD)
+    parts.append(_engine_field(engine_name(response)))
     size = sum(map(len, parts))
     if size > _MAX_MESSAGE_BYTES:
         raise TooLarge(f"the reply would be {size} bytes, over protobuf's limit of 2 GiB; send fewer rows")

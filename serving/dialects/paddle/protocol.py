@@ -6,11 +6,13 @@ import grpc
 
 from serving.core.dialect import MAX_GRPC_DETAILS, VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
-from serving.core.request import Predictor
+from serving.core.request import Cancellable, Predictor
 from serving.dialects.paddle.baidu_std import BaiduStd
 from serving.dialects.paddle.inference import JSON, METHODS, PROTOBUF, SERVICE, STATUSES, Inference
 from serving.dialects.paddle.naming import NamedModels
 from serving.dialects.paddle.settings import read_settings
+
+GrpcOutcome = asyncio.Future[tuple[str, bytes] | ServingError]  # a version and a reply
 
 _PROTOBUF_TYPES = (b"application/proto", b"application/x-protobuf")
 _ERROR_HEAD = (
@@ -36,7 +38,7 @@ def _refuse_over_http(exchange: HttpExchange, error: ServingError) -> None:
 
 class _GrpcInference(Inference):
     __slots__ = ("outcome",)
-    outcome: asyncio.Future[tuple[str, bytes] | ServingError]
+    outcome: GrpcOutcome
 
     def _answer(self, version: str, parts: list[Bytes]) -> None:
         if not self.outcome.done():
@@ -68,19 +70,26 @@ class _Service:
         inference = _GrpcInference(self._predictor, PROTOBUF)
         inference.outcome = asyncio.get_running_loop().create_future()
         inference.start(body, self._model, context.time_remaining())
-        try:
-            outcome = await inference.outcome
-        except asyncio.CancelledError:
-            inference.cancel()
-            raise
-        if isinstance(outcome, ServingError):
-            # Not `abort`: grpcio keeps its exception, which ties the body into a reference cycle.
-            context.set_code(STATUSES[type(outcome)].grpc)
-            context.set_details(str(outcome).encode()[:MAX_GRPC_DETAILS].decode(errors="ignore"))
-            return b""
-        version, reply = outcome
+        return await finish_grpc_call(inference.outcome, inference, context)
+
+
+async def finish_grpc_call(
+    awaited: GrpcOutcome, work: Cancellable, context: "grpc.aio.ServicerContext[bytes, bytes]"
+) -> bytes:
+    try:
+        outcome = await awaited
+    except asyncio.CancelledError:
+        work.cancel()
+        raise
+    if isinstance(outcome, ServingError):
+        # Not `abort`: grpcio keeps its exception, which ties the body into a reference cycle.
+        context.set_code(STATUSES[type(outcome)].grpc)
+        context.set_details(str(outcome).encode()[:MAX_GRPC_DETAILS].decode(errors="ignore"))
+        return b""
+    version, reply = outcome
+    if version:
         context.set_trailing_metadata(((VERSION_HEADER, version),))
-        return reply
+    return reply
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:

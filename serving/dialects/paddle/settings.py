@@ -28,9 +28,10 @@ STAMP_NAME = "fluid_time_file"
 
 _SPOKEN = ("paddle", "triton")
 _MIN_BODY_BYTES = 64 << 20
-_GPU_LANES = 2  # one copies while the other computes
-_STANDARD_OPS = ("generalreaderop", "generalinferop", "generalresponseop")
-_METRIC_NAMES = MetricNames(
+GPU_LANES = 2  # one copies while the other computes
+_STANDARD_STAGES = ("generalreader", "generalinfer", "generalresponse")
+_OCR_FOLDER = "ocr_det_model"
+METRIC_NAMES = MetricNames(
     counters={
         "succeeded": "pd_query_request_success_total",
         "failed": "pd_query_request_failure_total",
@@ -62,9 +63,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     """Raises `ValueError`, with a message for the user."""
     if not flags.model:
         raise ValueError("--model is required")
-    for op in flags.op or ():
-        if op.removesuffix(":0").replace("_", "").lower().removesuffix("op") + "op" not in _STANDARD_OPS:
-            raise ValueError(f"--op {op} is not supported: it is C++ that was compiled into Paddle Serving")
+    _check_stages(flags)
     models = _folders(flags)
     port = flags.port or DEFAULT_PORT
     if flags.grpc_port == port:
@@ -95,7 +94,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         gateways=flags.gateways or default_gateways(on_gpu),
         gpus=tuple(sorted(gpu for gpu in gpus if gpu is not None)),
         metrics_port=flags.prometheus_port if flags.enable_prometheus else None,
-        metric_names=_METRIC_NAMES,
+        metric_names=METRIC_NAMES,
         busy_poll_seconds=(default_busy_poll_ms(on_gpu) if flags.busy_poll_ms is None else flags.busy_poll_ms)
         / 1000,
         cache_bytes=flags.request_cache_size,
@@ -108,6 +107,21 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         ),
         policy=read_policy(flags),
     )
+
+
+def _check_stages(flags: argparse.Namespace) -> None:
+    stages = [op.removesuffix(":0").replace("_", "").lower().removesuffix("op") for op in flags.op or ()]
+    is_ocr = len(flags.model) == 2 and flags.model[0].rstrip("/") == _OCR_FOLDER
+    if "generaldetection" in stages or (is_ocr and not stages):
+        raise ValueError(
+            f"Paddle Serving's built-in OCR step, which crops what {flags.model[0]} finds, is not supported. "
+            "examples/ocr does the same as a pipeline"
+        )
+    for op, stage in zip(flags.op or (), stages, strict=True):
+        if stage not in _STANDARD_STAGES:
+            raise ValueError(f"--op {op} is not supported: it is C++ that was compiled into Paddle Serving")
+    if (count := stages.count("generalinfer")) not in (0, len(flags.model)):
+        raise ValueError(f"--op has {count} GeneralInferOp stage(s), for {len(flags.model)} model(s)")
 
 
 def _folders(flags: argparse.Namespace) -> tuple[Folder, ...]:
@@ -147,7 +161,7 @@ def _engine_options(flags: argparse.Namespace, gpu: int | None, index: int) -> E
         gpu=gpu,
         engine=None if flags.engine == "auto" else flags.engine,
         precision=flags.precision,
-        lanes=_nth(flags.runtime_thread_num or [0], index) or (cpu_lanes if gpu is None else _GPU_LANES),
+        lanes=_nth(flags.runtime_thread_num or [0], index) or (cpu_lanes if gpu is None else GPU_LANES),
         math_threads=flags.cpu_math_thread_num,
         max_batch_rows=_nth(flags.batch_infer_size, index),
         memory_optim=not flags.mem_optim_off,

@@ -8,11 +8,9 @@ import numpy as np
 from msgspec import Struct
 
 from serving.core.errors import InternalError, InvalidRequest, TooLarge, quote
-from serving.core.request import Request
+from serving.core.request import Request, Response
 from serving.core.tensor import DTYPE_BY_NAME, NAME_BY_DTYPE, Array, Lod, NamedTensor, Tensor
 from serving.dialects.paddle.elem_types import CODES, DTYPES, FIELDS, RAW_FIELD
-
-ENGINE_NAME = "GeneralInferOp_0"
 
 # The type of one value in each typed field. Complex numbers travel as pairs.
 FIELD_DTYPES: dict[str, np.dtype[Any]] = {
@@ -108,6 +106,13 @@ def _split_levels(offsets: Sequence[int]) -> Lod:
             levels.append([])
         levels[-1].append(offset)
     return tuple(map(tuple, levels))
+
+
+def engine_name(response: Response) -> str:
+    """A chain answers under its last model's."""
+    declaration = response.served and response.served.declaration
+    graph = declaration.graph if declaration and declaration.dialect == "paddle" else None
+    return f"GeneralInferOp_{len(graph.steps) - 1 if graph else 0}"
 
 
 def output_values(output: NamedTensor) -> tuple[int, str, Array]:

@@ -1,0 +1,1 @@
+GREETING = "as at the start"
