@@ -124,15 +124,7 @@ def test_an_archive_from_the_monitor_is_swapped(server, tmp_path):
         archive(tmp_path / "remote", "followed", version=version)
         (tmp_path / "remote/fluid_time_file").write_text(version)
         flags = ["--remote_path", tmp_path / "remote", "--remote_model_name", "followed.mar", "--once"]
-        result = run(
-            "serving.monitor",
-            *flags,
-            "--local_path",
-            server.store.parent,
-            "--local_model_name",
-            "store",
-            cwd=tmp_path,
-        )
+        result = run("serving.monitor", *flags, "--local_path", server.store, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
 
     release("1")

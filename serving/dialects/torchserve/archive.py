@@ -50,7 +50,7 @@ def prepare(
             (folder / layout.SETTINGS).write_bytes(msgspec.json.encode(settings))
         except UpdateError as error:
             raise invalid_model(f"{source.name}: {error}") from None
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise failure(f"Failed to save model: {source.name}: {error}") from None
     except BaseException:
         disk.remove(folder)
@@ -70,6 +70,8 @@ def _extract(source: Path, files: Path) -> None:
         top = entries[0].rename(files.with_name("top"))
         top.replace(files)
     for path in disk.walk(files):
+        if re.search("[\ud800-\udfff]", path.name):
+            raise UpdateError(f"a name is not UTF-8: {path.name!a}")
         if path.is_symlink() and path.is_dir():
             raise UpdateError(f"a link to a folder is not supported: {path.relative_to(files)}")
 

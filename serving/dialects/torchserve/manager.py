@@ -113,7 +113,11 @@ class StoreManager:
             for registration in self._registry:
                 now = seen.get(registration.path)
                 if now and now == before.get(registration.path) != registration.identity:
-                    await self._catalog.reread(registration)
+                    try:
+                        await self._catalog.reread(registration)
+                    except Exception:  # nothing in the store may end the server
+                        log.exception("could not read %s again", registration.path)
+                        registration.identity = now
                     self._catalog.apply(registration.name)
 
     async def _follow_fleet(self) -> None:

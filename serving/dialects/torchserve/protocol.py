@@ -1,7 +1,7 @@
 """Which API each listener offers. A role is its APIs, joined by "+"."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from urllib.parse import unquote
 
 from serving.core.dialect import Backend, Endpoints, HttpExchange
@@ -21,11 +21,11 @@ _ACTIONS: dict[str, Callable[[Rest, list[str]], Action]] = {
 }
 _HEALTH_PATHS = (b"/v2/health/live", b"/v2/health/ready")  # the gateway's own
 
-_front_of: Callable[[Backend], Front] = cache(Front)  # one for all of a gateway's roles
+_fronts: dict[Backend, Front] = {}  # one for all of a gateway's roles
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:
-    front = _front_of(backend)
+    front = _fronts.get(backend) or _fronts.setdefault(backend, Front(backend))
     if role == "grpc_management":
         return Endpoints(grpc=management_services(front))
     if role == "grpc_inference":

@@ -72,6 +72,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     properties.model_store = str(absolute(properties.model_store))
     properties.metrics_config = properties.metrics_config and str(absolute(properties.metrics_config))
     ignored += ["--log-config"] * bool(flags.log_config) + ["--cpp-log-config"] * bool(flags.cpp_log_config)
+    ignored += ["workflow_store"] * bool(properties.workflow_store)
     ignored += ["metrics_mode"] * (properties.metrics_mode != "prometheus")
     ignored += ["model_metrics_auto_detect"] * (not properties.model_metrics_auto_detect)
     try:

@@ -1,6 +1,7 @@
 """The model store: finds an archive in it, or downloads one into it. It blocks, and raises `ServingError`."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +33,7 @@ class Store:
         self._allowed = allowed_patterns(properties)
 
     def archives(self) -> list[str]:
-        entries = [entry for entry in self.folder.iterdir() if not entry.name.startswith(".")]
+        entries = [e for e in self.folder.iterdir() if re.fullmatch("[^.][^\ud800-\udfff]*", e.name)]
         return sorted(e.name for e in entries if e.name.endswith(_SUFFIXES) or (e / MANIFEST).is_file())
 
     def identity(self, path: Path) -> Identity:
