@@ -20,7 +20,7 @@ RAW = {5: "float16", 7: "uint8", 8: "int8"}
 @functools.lru_cache(maxsize=None)  # noqa: UP033 (Python 3.8)
 def connect(mode, port, config):
     client = Client() if mode == "brpc" else HttpClient()
-    client.load_client_config(config)
+    client.load_client_config(config.split(os.pathsep) if os.pathsep in config else config)  # a chain's
     if mode != "brpc":
         client.set_http_proto(not mode.startswith("json"))
         client.set_use_grpc_client(mode == "grpc")

@@ -95,6 +95,14 @@ def write_linear(folder: Path, bias: float) -> Path:
     return folder
 
 
+def write_chain(folder: Path, bias: float) -> list[Path]:
+    """Two models: the first centres a batch's rows, and the second prices them."""
+    first = shutil.copytree(paddle_model("row_mixer"), folder / "centre", dirs_exist_ok=True)
+    config = first / "serving_server_conf.prototxt"
+    config.write_text(config.read_text().replace('alias_name: "centred"', 'alias_name: "x"'))
+    return [first, write_linear(folder / "price", bias)]
+
+
 def _build(root: Path) -> None:
     with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
         _python(BUILDER, scratch)

@@ -10,6 +10,7 @@ from serving.core.errors import ContentFault
 from serving.core.request import Request
 from serving.core.runtime import Host
 from serving.core.spec import ModelFiles
+from serving.dialects.paddle.pipeline import old_numpy
 from serving.dialects.paddle.pipeline.alarm import Alarm
 from serving.dialects.paddle.pipeline.hosted_op import HostedOp
 from serving.dialects.paddle.pipeline.models import LocalModel
@@ -41,6 +42,7 @@ def host(folder: Path, files: ModelFiles, host: Host) -> HostedOp:
 
 def _start(settings: Settings, name: str, host: Host) -> HostedOp:
     (plan,) = (op for op in settings.plan.ops if op.name == name)
+    old_numpy.restore()
     response_op, connect = rerun(settings.script)
     ops, alarm = ops_before(response_op), Alarm()
     if name not in ops:
