@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from tests.support.onnx_models import write_onnx
+from tests.support.pipeline import start_shop
 from tests.support.program import PROJECT
 from tests.support.server import Server
 
@@ -58,6 +59,13 @@ def colours(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    with start_shop(tmp_path_factory.mktemp("shop")) as server:
+        server.next_live()
+        yield {"port": server.rpc_port}
+
+
+@pytest.fixture(scope="module")
 def blue_jpeg(tmp_path_factory):
     path = tmp_path_factory.mktemp("images") / "blue.jpg"
     Image.new("RGB", (640, 480), (20, 90, 240)).save(path)
@@ -65,12 +73,12 @@ def blue_jpeg(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def jar(served, colours, blue_jpeg, tmp_path_factory):
+def jar(served, colours, shop, blue_jpeg, tmp_path_factory):
     """The self-contained jar, which Maven builds only once the JUnit tests pass."""
     models = {case["model"] for case in json.loads(VECTORS.read_bytes())}
     served.start(models)
     servers = tmp_path_factory.mktemp("java") / "servers.json"
-    described = {"colours": colours, **{model: served[model]._asdict() for model in models}}
+    described = {"colours": colours, "shop": shop, **{model: served[model]._asdict() for model in models}}
     servers.write_text(json.dumps(described, default=str))
     shutil.rmtree(SDK / "target/surefire-reports", ignore_errors=True)
     for stale in SDK.glob("target/*.jar"):

@@ -51,7 +51,7 @@ class Priced(Op):
             "skip": {"price": np.array([[-1.0]])},
             "narrow": {"x": basket.rows[:, :5]},
             "misname": {"y": basket.rows},
-            "list": [{"x": basket.rows}, {"x": basket.rows * 2}],
+            "list": [*[{"x": basket.rows}] * 100, {"x": basket.rows * 2}],
         }
         return feeds.get(basket.do, {"x": basket.rows}), basket.do == "skip", None, ""
 

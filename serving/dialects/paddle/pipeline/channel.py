@@ -71,7 +71,7 @@ class ChannelData:
         if self.error_code:
             return ChannelDataType.ERROR.value
         is_arrays = all(map(_counts_as_array, self.parse().values()))
-        return (ChannelDataType.CHANNEL_NPDATA if is_arrays else ChannelDataType.DICT).value
+        return ChannelDataType.CHANNEL_NPDATA.value if is_arrays else ChannelDataType.DICT.value
 
     npdata = dictdata = property(parse)
 

@@ -12,7 +12,6 @@ from serving.dialects.paddle.pipeline.channel import (
     ChannelData,
     ChannelDataErrcode,
     CustomException,
-    Data,
     ProductError,
 )
 from serving.dialects.paddle.pipeline.messages import MALFORMED, decode_request, encode_response, wrong_name
@@ -112,7 +111,7 @@ class HostedOp:
     def _preprocess(self, work: Work) -> bool:
         """Whether the feed goes to the model."""
         self._focus_on(work)
-        work.value, skip, code, message = self._op.preprocess(work.inputs, work.data_id, work.log_id)
+        work.feed, skip, code, message = self._op.preprocess(work.inputs, work.data_id, work.log_id)
         if code is not None:
             raise ProductError(code, message)
         if not skip and self._processor and not all(isinstance(feed, dict) for feed in work.feeds):
@@ -123,8 +122,8 @@ class HostedOp:
 
     def _postprocess(self, work: Work) -> ChannelData:
         self._focus_on(work)
-        data: Data
-        data, code, message = self._op.postprocess(work.inputs, work.value, work.data_id, work.log_id)
+        fetched = work.feed if work.fetched is None else work.fetched
+        data, code, message = self._op.postprocess(work.inputs, fetched, work.data_id, work.log_id)
         if code is not None:
             raise ProductError(code, message)
         if not isinstance(data, dict):

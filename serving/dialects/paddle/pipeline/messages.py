@@ -95,7 +95,7 @@ def write_tensor(name: str, value: str | Array, as_npy: bool) -> pb.Tensor:
         return pb.Tensor(name=name, elem_type=NPY, shape=value.shape, byte_data=file.getvalue())
     if (code := _CODES.get(value.dtype.name)) is None:
         raise TypeError(f"{name!r} is {value.dtype}, which travels only with use_tensor_bytes=True")
-    values = {_NUMBERS[code][1]: value.ravel().tolist()}
+    values: dict[str, Any] = {_NUMBERS[code][1]: value.ravel().tolist()}
     return pb.Tensor(name=name, elem_type=code, shape=value.shape, **values)
 
 

@@ -1,6 +1,7 @@
 """An op's `client`: it calls the op's model, in the release that the request has met."""
 
 import threading
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ from serving.dialects.paddle.pipeline.alarm import Alarm
 from serving.dialects.paddle.pipeline.channel import ChannelDataErrcode, CustomException, Data
 
 LOD = ".lod"
+_MAX_OPEN_CALLS = 64  # a page with thousands of lines must not fill the gateway's queue
 
 
 class Pending:
@@ -24,7 +26,7 @@ class Pending:
     def __init__(self, names: Mapping[str, str]) -> None:
         self._names = names  # the op's name for each output
         self._error: ServingError | None = None
-        self._running = threading.Lock()
+        self._running = threading.Lock()  # quicker than an Event
         self._running.acquire()
         self.has_ended = False
 
@@ -35,8 +37,12 @@ class Pending:
         self._error, self.has_ended = error, True
         self._running.release()
 
+    def wait(self) -> None:
+        if not self.has_ended:
+            self._running.acquire()
+
     def result(self) -> Data:
-        self._running.acquire()
+        self.wait()
         if self._error is not None:
             raise self._error
         fetched: Data = {}
@@ -56,7 +62,7 @@ class LocalModel:
         self._model = model
         self._by_alias = by_alias
         self._alarm = alarm
-        self._started: list[Pending] = []
+        self._started: deque[Pending] = deque()
 
     def predict(
         self, feed: Data, fetch: Sequence[str] | None = None, batch: bool = False, log_id: int = 0
@@ -68,6 +74,9 @@ class LocalModel:
         spec, names = _read_spec(given.payload, tuple(fetch or ()), self._by_alias)
         inputs = [NamedTensor(own.name, own.alias, fed_tensor(own, feed, batch)) for own in spec.inputs]
         request = Request(self._model, inputs, list(names), deadline=given.deadline, scope=given.scope)
+        while self._started and (self._started[0].has_ended or len(self._started) >= _MAX_OPEN_CALLS):
+            self._started[0].wait()
+            self._started.popleft()
         pending = Pending(names)
         self._alarm.is_held = True
         try:

@@ -1,5 +1,6 @@
 """An op's `process` stage, for one batch of requests."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,15 +25,16 @@ class Work:
     data_id: int
     log_id: int = 0
     inputs: dict[str, Data] = field(default_factory=dict)
-    value: Any = None  # the feed, and then what the model gave for it
+    feed: Any = None  # or a list of them
+    fetched: Any = None  # what the model gave, in the same form
     error: Exception | None = None
 
     @property
     def feeds(self) -> list[Data]:
-        return self.value if isinstance(self.value, list) else [self.value]
+        return self.feed if isinstance(self.feed, list) else [self.feed]
 
     def settle(self, results: list[Any]) -> None:
-        self.value = results if isinstance(self.value, list) else results[0]
+        self.fetched = results if isinstance(self.feed, list) else results[0]
 
 
 class Processor:
@@ -50,25 +52,20 @@ class Processor:
             for group in _stackable(works):
                 self._attempt(group, self._call_process)
 
-    def _attempt(self, works: Sequence[Work], call: Callable[[Sequence[Work], list[Work]], None]) -> None:
-        """`call` lists the works that it is done with. Only a timeout leads to another attempt."""
-        done: list[Work] = []
+    def _attempt(self, works: Sequence[Work], call: Callable[[Sequence[Work]], None]) -> None:
+        """Only a timeout leads to another attempt."""
         for _ in range(self._plan.attempts):
-            try:
-                with self._alarm.after(self._plan.timeout):
-                    call([work for work in works if not any(work is each for each in done)], done)
+            with contextlib.suppress(TimedOut), self._alarm.after(self._plan.timeout):
+                call(works)
+            if self._model is not None:
+                self._model.cancel_the_rest()
+            if not (works := [work for work in works if work.fetched is None and work.error is None]):
                 return
-            except TimedOut:
-                continue
-            finally:
-                if self._model is not None:
-                    self._model.cancel_the_rest()
         message = f"process took over {self._plan.timeout * 1000:g} ms in {self._plan.attempts} attempt(s)"
         for work in works:
-            if not any(work is each for each in done):
-                work.error = CustomException(ChannelDataErrcode.TIMEOUT, message)
+            work.error = CustomException(ChannelDataErrcode.TIMEOUT, message)
 
-    def _call_model(self, model: LocalModel, works: Sequence[Work], done: list[Work]) -> None:
+    def _call_model(self, model: LocalModel, works: Sequence[Work]) -> None:
         """All feeds at once, and apart: the model's worker knows whether stacking them is safe."""
         started = []
         for work in works:
@@ -77,17 +74,13 @@ class Processor:
                 started.append((work, [model.start(feed, self._op._fetch_names) for feed in work.feeds]))
             except Exception as error:
                 work.error = error
-                done.append(work)
         for work, calls in started:
             try:
                 work.settle([call.result() for call in calls])
             except Exception as error:
                 work.error = error
-            done.append(work)
 
-    def _call_process(self, works: Sequence[Work], done: list[Work]) -> None:
-        if not works:
-            return
+    def _call_process(self, works: Sequence[Work]) -> None:
         first = works[0]
         if self._model is not None:
             self._model.request = first.job.request
@@ -95,12 +88,11 @@ class Processor:
             if len(works) == 1:
                 first.settle([self._process(feed, first.log_id) for feed in first.feeds])
             else:
-                feed = {key: np.concatenate([work.value[key] for work in works]) for key in first.value}
+                feed = {key: np.concatenate([work.feed[key] for work in works]) for key in first.feed}
                 _split(self._process(feed, first.log_id), works)
         except Exception as error:
             for work in works:
                 work.error = error
-        done += works
 
     def _process(self, feed: Data, log_id: int) -> Any:
         result, code, message = self._op.process([feed], log_id)
@@ -115,7 +107,7 @@ def _stackable(works: Sequence[Work]) -> Iterator[list[Work]]:
     """Groups whose feeds can be stacked, and which have met the same release."""
     groups: dict[Hashable, list[Work]] = {}
     for work in works:
-        feed = work.value if isinstance(work.value, dict) else {}
+        feed = work.feed if isinstance(work.feed, dict) else {}
         rows = {
             len(v) if isinstance(v, np.ndarray) and v.ndim and not k.endswith(LOD) else 0
             for k, v in feed.items()
@@ -129,7 +121,7 @@ def _stackable(works: Sequence[Work]) -> Iterator[list[Work]]:
 
 
 def _split(result: Data, works: Sequence[Work]) -> None:
-    edges = [0, *accumulate(len(next(iter(work.value.values()))) for work in works)]
+    edges = [0, *accumulate(len(next(iter(work.feed.values()))) for work in works)]
     parts: list[Data] = [{} for _ in works]
     for name, value in result.items():
         if name.endswith(LOD):
@@ -144,4 +136,4 @@ def _split(result: Data, works: Sequence[Work]) -> None:
             if name + LOD in result:
                 part[name + LOD] = offsets[start : end + 1] - offsets[start]
     for work, part in zip(works, parts, strict=True):
-        work.value = part
+        work.fetched = part

@@ -76,7 +76,7 @@ class _CapturedSources:
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
-        if spec is not None and spec.origin in self._sources:
+        if spec is not None and spec.origin and spec.origin in self._sources:
             spec.loader = _CapturedLoader(name, spec.origin, self._sources[spec.origin])
         return spec
 
