@@ -20,6 +20,7 @@ class GatewayBackend:
     ) -> None:
         self.config = config
         self.notice = b""
+        self.stopping = asyncio.Event()
         self.submit = predictor.submit
         self.labels = router.routes.labels
         self.served = router.routes.served

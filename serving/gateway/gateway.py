@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from serving.channel.arena import Arena, map_shared_memory
 from serving.channel.control import (
@@ -19,7 +20,7 @@ from serving.channel.control import (
     ToGateway,
 )
 from serving.channel.frames import Channel
-from serving.core.dialect import Endpoints
+from serving.core.dialect import Endpoints, GrpcServices
 from serving.dialects.table import protocol_of
 from serving.gateway.backend import GatewayBackend
 from serving.gateway.bodies import BodyStore
@@ -32,10 +33,14 @@ from serving.gateway.health import health_endpoints
 from serving.gateway.http import HttpConnection
 from serving.gateway.http_routes import http_routes
 from serving.gateway.inner import SequenceOwners, serve_inner
-from serving.gateway.port import Sniffer
+from serving.gateway.port import HTTP2_PREFACE, Sniffer
 from serving.gateway.sampler import Sampler
+from serving.gateway.stream import Stream
 from serving.router.cache import ResponseCache
 from serving.router.router import Router
+
+if TYPE_CHECKING:
+    from serving.gateway.native_grpc.server import NativeGrpcServer
 
 _MIN_STALL_SECONDS, _MAX_STALL_SECONDS = 1.0, 30.0
 _DRAIN_POLL_SECONDS = 0.02
@@ -60,7 +65,7 @@ class Gateway:
         self._connections = Connections(
             min(max(config.limits.request_timeout, _MIN_STALL_SECONDS), _MAX_STALL_SECONDS)
         )
-        self._grpc: dict[str, GrpcServer] = {}  # by role
+        self._grpc: dict[str, GrpcServer | NativeGrpcServer] = {}  # by role
         self._servers: list[asyncio.Server] = []
 
     async def start(self) -> None:
@@ -72,29 +77,40 @@ class Gateway:
         for role, dialects in {listener.role: listener.dialects for listener in config.listeners}.items():
             offers = [protocol_of(dialect).endpoints(self.backend, role) for dialect in dialects]
             if services := {name: methods for offer in offers for name, methods in offer.grpc.items()}:
-                self._grpc[role] = GrpcServer(config, role, services, uploads)
+                self._grpc[role] = self._new_grpc_server(role, services, uploads)
                 await self._grpc[role].start()
                 self._report_readiness()
             for listener, descriptor in zip(config.listeners, start.listener_fds, strict=True):
                 if listener.role == role and descriptor is not None:
-                    await self._listen(socket.socket(fileno=descriptor), offers, self._grpc.get(role))
+                    await self._listen(
+                        socket.socket(fileno=descriptor), [] if listener.grpc_only else offers, role
+                    )
 
-    async def _listen(
-        self, listener: socket.socket, offers: Sequence[Endpoints], grpc: GrpcServer | None
-    ) -> None:
+    def _new_grpc_server(
+        self, role: str, services: GrpcServices, uploads: Uploads
+    ) -> "GrpcServer | NativeGrpcServer":
+        if self._config.grpc_transport == "grpcio":
+            return GrpcServer(self._config, role, services, uploads)
+        from serving.gateway.native_grpc.server import NativeGrpcServer  # it needs an extra
+
+        return NativeGrpcServer(services, self._bodies, self._connections)
+
+    async def _listen(self, listener: socket.socket, offers: Sequence[Endpoints], role: str) -> None:
         health = Endpoints(health_endpoints(lambda: self.router.ready))
-        routes = http_routes([offers[0], health, *offers[1:]])
+        routes = http_routes([*offers[:1], health, *offers[1:]])
         new_http_connection = partial(HttpConnection, routes, self._bodies, self._connections)
-        framed = {
+        by_prefix: dict[bytes, Callable[[], Stream]] = {
             framing.prefix: partial(FramedConnection, framing, self._bodies, self._connections)
             for offer in offers
             for framing in offer.framings
         }
+        grpc = self._grpc.get(role)
+        relay_to = grpc.address if isinstance(grpc, GrpcServer) else None
+        if grpc is not None and not isinstance(grpc, GrpcServer):
+            by_prefix[HTTP2_PREFACE] = grpc.new_connection
         # Connections inherit this. It rids us of clients that vanished between requests.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        sniffer = partial(
-            Sniffer, self._connections, new_http_connection, framed, grpc.address if grpc else None
-        )
+        sniffer = partial(Sniffer, self._connections, new_http_connection, by_prefix, relay_to)
         loop = asyncio.get_running_loop()
         self._servers.append(await loop.create_server(sniffer, sock=listener, backlog=socket.SOMAXCONN))
 
@@ -105,6 +121,7 @@ class Gateway:
     async def drain(self) -> None:
         """The supervisor bounds the time that this takes."""
         self.router.refuse_new_requests()
+        self.backend.stopping.set()
         for server in self._servers:
             server.close()
         await asyncio.gather(
