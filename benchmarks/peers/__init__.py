@@ -1,0 +1,1 @@
+"""hotserve beside the real Triton and TorchServe: `python -m benchmarks.peers`."""

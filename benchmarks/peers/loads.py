@@ -1,0 +1,90 @@
+"""What is sent to a server for one row of a table, and what that costs the server."""
+
+import json
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks.peers import h2load
+from benchmarks.peers.calls import MODEL, Call, Unfit
+from benchmarks.peers.servers import Contender
+from benchmarks.workload import Arrays
+from tests.compat.triton.peer import perf_analyzer
+
+_WINDOWS = 3  # the fewest that perf_analyzer reports on
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    calls: Sequence[Call]  # sent at the same time
+    clients: int = 16
+    target: float | None = None
+    streamed: tuple[Arrays, Arrays] | None = None  # inputs and answers, for perf_analyzer
+    our_flags: tuple[str, ...] = ()
+
+
+class Figure(NamedTuple):
+    rate: float
+    cpu_seconds: float  # for each request, over all of the server's processes
+
+
+class Load:
+    """A row on a server. Its answers are checked when this is made, and again by `verify`."""
+
+    def __init__(self, row: Row, server: Contender) -> None:
+        self.row, self.server = row, server
+        self.port = server.grpc_port if row.calls[0].is_grpc else server.port
+        self.sizes = self.verify()
+        self._rate = 0.0
+
+    def verify(self) -> list[int]:
+        return [call.verify(self.port) for call in self.row.calls]
+
+    def warm(self, seconds: float) -> float:
+        """Sends ever longer runs, and returns the rate of the last."""
+        if self.row.streamed:
+            return self.measure(seconds).rate
+        count, spent = self.row.clients, 0.0
+        while True:
+            run = self._send(count)
+            spent += run.count / run.rate
+            if spent > 0.8 * seconds:
+                return run.rate
+            count = min(count * 10, int(run.rate * max(seconds - spent, seconds / 2)))
+
+    def measure(self, seconds: float) -> Figure:
+        before = self.server.cpu_seconds()
+        run = (
+            self._stream(*self.row.streamed, seconds)
+            if self.row.streamed
+            else self._send(self._rate * seconds)
+        )
+        return Figure(run.rate, (self.server.cpu_seconds() - before) / run.count)
+
+    def _send(self, count: float) -> h2load.Run:
+        run = h2load.send(self.port, self.row.calls, self.sizes, self.row.clients, max(1, int(count)))
+        self._rate = run.rate
+        return run
+
+    def _stream(self, inputs: Arrays, answers: Arrays, seconds: float) -> h2load.Run:
+        """perf_analyzer itself compares every reply with `answers`, byte for byte."""
+        data = {
+            key: [{name: array.ravel().tolist() for name, array in arrays.items()}]
+            for key, arrays in {"data": inputs, "validation_data": answers}.items()
+        }
+        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+            json.dump(data, file)
+            file.flush()
+            done = perf_analyzer(
+                *("-m", MODEL, "-i", "grpc", "-u", f"127.0.0.1:{self.port}", "--streaming", "--async"),
+                *(f"--concurrency-range={self.row.clients}", f"--input-data={file.name}"),
+                f"--measurement-interval={max(100, seconds * 1000 / _WINDOWS):.0f}",
+                "--stability-percentage=999",
+            )
+        found = re.search(r"Request count: (\d+)\s.*?Throughput: ([\d.e+]+)", done.stdout, re.DOTALL)
+        if done.returncode or not found:
+            raise Unfit(f"perf_analyzer: {(done.stdout + done.stderr)[-400:]}")
+        return h2load.Run(int(found[1]), float(found[2]))
