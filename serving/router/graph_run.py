@@ -55,10 +55,10 @@ class GraphRun:
         self._owner = owner
         self._on_end = on_end
         self._started_us = time.time_ns() // 1000
-        self._unread: defaultdict[tuple[str, str], deque[Response]] = defaultdict(
-            deque
-        )  # by follower and step
+        # By follower and step.
+        self._unread: defaultdict[tuple[str, str], deque[Response]] = defaultdict(deque)
         self._open: dict[_StepSink, Call | None] = {}
+        self._lines: defaultdict[str, deque[_StepSink]] = defaultdict(deque)  # by step, oldest run first
         self._busy = 0  # steps that are running, and pieces of work here that may start more
         self._answer: Response | None = None
 
@@ -91,11 +91,16 @@ class GraphRun:
                 )
 
     def step_ended(self, sink: "_StepSink", error: ServingError | None) -> None:
-        del self._open[sink]
+        """A step that runs for each reply of a stream keeps the stream's order, whichever run ends first."""
+        sink.has_ended, self._open[sink] = True, None
         if error is not None:
             self._fail(_naming(sink.step, error))
-        elif not (sink.has_replied or sink.step.streams):
-            self.pass_on(sink.step.name, Response(""))
+        line = deque([sink]) if sink.step.streams else self._lines[sink.step.name]
+        while line and line[0].has_ended:
+            first = line.popleft()
+            del self._open[first]
+            if first.last is not None:
+                self.pass_on(first.step.name, first.last)
         self._done_with_one()
 
     def _run(self, step: Step, replies: Replies) -> None:
@@ -123,14 +128,19 @@ class GraphRun:
         )
         sink = _StepSink(self, step)
         self._open[sink] = None
+        if not step.streams:
+            self._lines[step.name].append(sink)
         self._busy += 1
         call = self._owner.submit(request, sink, True)
-        if sink in self._open:
+        if not sink.has_ended:
             self._open[sink] = call
 
     def _reply(self, response: Response) -> None:
-        if self._flow.answers_once:
-            self._answer = response  # a branch that leads to no output may yet fail
+        if self._answer is not None:
+            earlier, self._answer = self._answer, None
+            self._send(earlier, is_last=False)
+        if self._flow.answers_once or not self._open:
+            self._answer = response  # it may be the last, and a branch that leads to no output may yet fail
         else:
             self._send(response, is_last=False)
 
@@ -155,25 +165,29 @@ class GraphRun:
 
     def _done_with_one(self) -> None:
         self._busy -= 1
-        if not self._busy:
-            if self._answer is not None and self.error is None:
-                self._send(self._answer, is_last=True)
+        if self._busy:
+            return
+        answer, self._answer = self._answer, None
+        if answer is not None and self.error is None:
+            self._send(answer, is_last=True)
+        if not self._busy:  # or else the answer's receiver has cancelled, and `abandon` will end it
             self._unread.clear()
-            self._answer = None
             self._on_end(self)
 
 
 class _StepSink:
-    __slots__ = ("_run", "has_replied", "step")
+    __slots__ = ("_run", "has_ended", "last", "step")
 
     def __init__(self, run: GraphRun, step: Step) -> None:
         self._run = run
         self.step = step
-        self.has_replied = False
+        self.has_ended = False
+        self.last = None if step.streams else Response("")  # passed on at its end
 
     def reply(self, response: Response) -> None:
-        self.has_replied = True
-        self._run.pass_on(self.step.name, response)
+        self.last = response if response.last else None
+        if not response.last:
+            self._run.pass_on(self.step.name, response)
 
     def end(self, error: ServingError | None) -> None:
         self._run.step_ended(self, error)

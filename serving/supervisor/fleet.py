@@ -19,7 +19,7 @@ from serving.supervisor.keeper import Keeper
 from serving.supervisor.model import Model
 from serving.supervisor.standbys import Forkers
 
-_TICK_SECONDS = 0.25  # for backoffs and probations; everything else wakes the loop itself
+_TICK_SECONDS = 0.25  # for backoffs, probations and samples; everything else wakes the loop itself
 _LOADS_AT_ONCE = 8
 
 
@@ -58,9 +58,11 @@ class ServerFleet:
 
     async def reconcile(self) -> None:
         self._changed.clear()
-        for keeper in self.keepers:
-            keeper.trials.is_grouped, keeper.may_swap = False, True
         groups = self.groups()
+        grouped = {name for group in groups for name in group.models}
+        for keeper in self.keepers:
+            if keeper.name not in grouped:
+                keeper.stand_alone()
         for group in groups:
             group.decide()
         sequels = [sequel for model in self.models.values() for sequel in model.reconcile()]
@@ -105,8 +107,13 @@ class ServerFleet:
     def want_graph(self, model: str, graph: WantedGraph | None) -> None:
         path = self._commons.state_path("graphs", model).with_suffix(".json")
         if graph is None:
-            if self.graphs.pop(model, None):
-                path.unlink(missing_ok=True)
+            if model in self.graphs:
+                (group,) = (group for group in self.groups() if model in group.graphs)
+                for keeper in group.keepers:
+                    keeper.verdicts.lift("misfit")  # it may have been this graph that they did not fit
+                del self.graphs[model]
+                with contextlib.suppress(OSError):
+                    path.unlink()
         elif model in self.graphs:
             self.graphs[model].follow(graph)
         else:
@@ -155,7 +162,6 @@ class ServerFleet:
     def hear(self, news: Sample | Doubt) -> None:
         for keeper in self.models[news.model].keepers.values():
             keeper.hear(news)
-        self._changed.set()
 
     def count(self, key: TallyKey, counters: Counters) -> None:
         name, label, version = key

@@ -136,8 +136,12 @@ class GraphKeeper:
         is_other = release.revision != self.wanted.revision
         self.file.stored.held_revision = self.wanted.revision if is_other else None
         self.file.stored.releases[release.version] = self.file.stored.releases.pop(release.version)
-        self._is_recalled = True
+        self._is_recalled = self.serving is None or release.version != self.serving.version
         self._save()
+
+    def abandon_rollback(self) -> None:
+        if self._is_recalled and self.serving:
+            self.roll_back(self.serving)
 
     def release_hold(self) -> None:
         self.has_news = False

@@ -33,8 +33,8 @@ class Group:
         for keeper in keepers:
             keeper.trials.is_grouped, keeper.may_swap = True, False
         graphs = self.graphs.values()
-        if any(keeper.verdicts.has_news for keeper in keepers) or any(graph.has_news for graph in graphs):
-            self._reopen()
+        self._reopen_on_news()
+        self._abandon_broken_rollback()
         ready = [keeper for keeper in keepers if keeper.is_ready and keeper.is_replacing]
         if any(not (keeper.is_settled or keeper in ready) for keeper in keepers):
             return
@@ -54,13 +54,40 @@ class Group:
                 if misfit:
                     keeper.verdicts.hold("misfit", misfit)
 
-    def _reopen(self) -> None:
-        """Different content has arrived for some part, so what was held is part of a new release."""
+    def _reopen_on_news(self) -> None:
+        """Different content for some part of a graph makes what was held a part of a new release."""
+        news = {keeper.name for keeper in self.keepers if keeper.verdicts.has_news}
+        news |= {graph.name for graph in self.graphs.values() if graph.has_news}
+        if not news:
+            return
+        # A graph that has never served, or that shares only other models, undoes no rollback.
+        families = (self._parts(graph) for graph in self.graphs.values() if graph.lineage.kept)
+        renewed = news.union(*(parts for parts in families if parts & news))
         for keeper in self.keepers:
             keeper.verdicts.has_news = False
-            keeper.verdicts.lift("misfit", "rolled back")
-        for graph in self.graphs.values():
-            graph.release_hold()
+            keeper.verdicts.lift("misfit")
+            if keeper.name in renewed:
+                keeper.verdicts.lift("rolled back")
+        for name in renewed & self.graphs.keys():
+            self.graphs[name].release_hold()
+
+    def _parts(self, graph: GraphKeeper) -> set[str]:
+        """It, its steps, and theirs."""
+        parts = {graph.name}
+        while (
+            more := {step for name in parts & self.graphs.keys() for step in self.graphs[name].models} - parts
+        ):
+            parts |= more
+        return parts
+
+    def _abandon_broken_rollback(self) -> None:
+        """If one model cannot go back, none does."""
+        failed = next((keeper for keeper in self.keepers if keeper.verdicts.rollback_failure), None)
+        if failed:
+            for keeper in self.keepers:
+                keeper.abandon_rollback(f"it goes back together with {failed.name!r}, which cannot")
+            for graph in self.graphs.values():
+                graph.abandon_rollback()
 
     def update_graphs(self) -> list[Callable[[], object]]:
         is_quiet = self.is_settled

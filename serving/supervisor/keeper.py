@@ -1,6 +1,5 @@
 """Moves one track's workers towards what is wanted, one `reconcile` step at a time."""
 
-import asyncio
 import logging
 import math
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from serving.core.fleet import Slots, Track
 from serving.engines.catalog import engines_for
 from serving.supervisor.backoff import Backoff
 from serving.supervisor.crew import Commons, Crew
+from serving.supervisor.fallback import Fallback
 from serving.supervisor.memory import Memory
 from serving.supervisor.reconcile import Promote, Retire, Situation, Start, State, next_step, vetted_candidate
 from serving.supervisor.replica import Replica
@@ -43,20 +43,23 @@ class Keeper:
         self.reload_failure: str | None = None  # why the serving version lacks a worker
         self.may_swap = True  # false while the other models of a graph are not ready
         self.is_leaving = False
-        self.is_awaited = track.awaited  # until its first version serves or fails
+        self._fallback = Fallback(self.verdicts, commons, self.reopen)
         self._commons = commons
         self._inherit = inherit
         self._slots: dict[Version, Slots] = {}
         self._repair = Backoff(longest=30.0)
         # Rolling, an attempt to tune takes a device out of service, so a version gets only one.
         self._tuning = Backoff(math.inf, math.inf) if track.swap == "rolling" else Backoff(longest=600.0)
-        self._falling_back: asyncio.Task[None] | None = None
         self._news: list[Callable[[], object]] = []  # to be told once the routes bear it out
         self.reading = commons.tasks.create_task(self.source.run())
 
     @property
     def track(self) -> Track:
         return self.verdicts.track
+
+    @property
+    def is_awaited(self) -> bool:
+        return self._fallback.is_allowed
 
     @property
     def is_serving(self) -> bool:
@@ -67,14 +70,11 @@ class Keeper:
         if self.is_leaving:
             return True
         now = self._situation()
-        is_busy = (
-            self.source.is_reading or self._needs_fallback or (now.candidate and not self.trials.is_canary)
-        )
-        has_slots = {replica.slot for replica in self.crew.live()} == set(
-            range(now.slots.get(now.serving or "", 0))
-        )
-        is_falling_back = self._falling_back is not None and not self._falling_back.done()
-        return not (is_busy or is_falling_back or self._news) and (has_slots or bool(self.reload_failure))
+        is_loading = now.candidate and not self.trials.is_canary
+        if is_loading or self.source.is_reading or self._fallback.is_busy or self._news:
+            return False
+        slots = set(range(now.slots.get(now.serving or "", 0)))
+        return {replica.slot for replica in self.crew.live()} == slots or bool(self.reload_failure)
 
     @property
     def is_ready(self) -> bool:
@@ -83,7 +83,7 @@ class Keeper:
     @property
     def is_replacing(self) -> bool:
         """Whether there is a version to stay on, should its candidate be held back."""
-        return self.verdicts.serving is not None or self._may_fall_back or self._inherit() is not None
+        return self.verdicts.serving is not None or self._fallback.is_possible or self._inherit() is not None
 
     def follow(self, track: Track) -> None:
         self.verdicts.track, self.reload_failure = track, None
@@ -95,11 +95,21 @@ class Keeper:
             self.source.read_again()
 
     def leave(self) -> None:
-        self.is_leaving, self.is_awaited = True, False
+        self.is_leaving, self._fallback.is_allowed = True, False
         self.verdicts.forget()
         self.trials.end()
         self.samples = Samples()
         self.crew.standbys.dismiss()
+
+    def stand_alone(self) -> None:
+        """No graph calls it, so none holds it back."""
+        self.trials.is_grouped, self.may_swap, self.verdicts.has_news = False, True, False
+        self.verdicts.lift("waiting", "misfit")
+
+    def abandon_rollback(self, reason: str) -> None:
+        if self.verdicts.recalled:
+            self.trials.end()  # or a probation would order the same rollback again, without end
+            self.verdicts.abandon_rollback(reason)
 
     def slots(self, version: Version) -> Slots:
         if version not in self._slots:
@@ -110,9 +120,10 @@ class Keeper:
         serving = self.verdicts.serving
         if isinstance(news, Doubt):
             self.trials.hear(news)
+            self._commons.wake()
         elif serving and news.version == serving.digest:
-            if not self.samples.real:
-                self.verdicts.reconsider()
+            if not self.samples.real:  # every model sends one a second, so the others wait for the tick
+                self._commons.wake()
             self.samples.add(news)
 
     # Deciding
@@ -120,8 +131,9 @@ class Keeper:
     def reconcile(self) -> list[Callable[[], object]]:
         """Returns what is to be done once the gateways have this keeper's `targets`."""
         verdicts, crew = self.verdicts, self.crew
-        if self._needs_fallback:
-            self._falling_back = self._commons.tasks.create_task(self._fall_back())
+        if self._evidence.real:
+            verdicts.reconsider()
+        self._fallback.review()
         self.trials.review()
         while step := next_step(now := self._situation()):
             match step:
@@ -132,13 +144,13 @@ class Keeper:
                 case Retire(replica_id):
                     crew.retire([crew.replicas[replica_id]])
         if vetted_candidate(now):
-            self.trials.begin_canary()
+            self.trials.begin_canary(crew)
         at_rest = all(replica.state in (State.LIVE, State.VETTED) for replica in crew) and crew.live()
         if self.track.standby and verdicts.serving and at_rest:  # so that a new standby slows no load
             crew.standbys.refill(verdicts.serving.files, self.slots(verdicts.serving))
         news, self._news = self._news, []
         if self.is_settled:
-            self.is_awaited = False
+            self._fallback.is_allowed = False
         return [crew.take_unrouted(), *news]
 
     def targets(self) -> list[Target]:
@@ -151,6 +163,11 @@ class Keeper:
             if version and crew.served(version) and (self.is_serving or crew.of(version, State.LIVE))
         ]
         return self.trials.shape(targets, crew)
+
+    @property
+    def _evidence(self) -> Samples:
+        """What a candidate is vetted on."""
+        return (None if self.verdicts.serving else self._inherit()) or self.samples
 
     def _versions(self) -> list[Version]:
         known = (self.verdicts.serving, self.verdicts.candidate, self.trials.reserve)
@@ -195,6 +212,8 @@ class Keeper:
             self.verdicts.folder_unusable(str(error))
             return
         self.verdicts.want(outcome, by_operator)
+        if self._fallback.is_possible:
+            self.verdicts.defer_canary()
         if outcome == self.trials.reserve == self.verdicts.candidate:  # it must be vetted like any other
             self.crew.retire(self.crew.of(outcome, State.LOADING, State.VETTED))
 
@@ -209,40 +228,18 @@ class Keeper:
         for options in self.slots(version):
             engines_for(version.files.format, options)
 
-    @property
-    def _needs_fallback(self) -> bool:
-        verdicts = self.verdicts
-        has_failed = verdicts.serving is None and verdicts.problem is not None and not verdicts.candidate
-        return has_failed and self._may_fall_back
-
-    @property
-    def _may_fall_back(self) -> bool:
-        wanted = self.verdicts.wanted
-        is_other = self.verdicts.last_good not in (None, wanted and wanted.digest)
-        return is_other and self.is_awaited and self._falling_back is None
-
-    async def _fall_back(self) -> None:
-        try:
-            version = await self.reopen(self.verdicts.last_good or "")
-            if self.verdicts.serving is None and not self.is_leaving:
-                self.verdicts.fall_back_to(version)
-        except LoadError as error:
-            self.verdicts.cannot_fall_back(str(error))
-        self._commons.wake()
-
     # Acting
 
     def _start(self, slot: int, version: Version) -> None:
         verdicts = self.verdicts
         is_tuning = any(live.version == version for live in self.crew.live(slot))
-        inherited = None if verdicts.serving else self._inherit()
-        is_successor = version == verdicts.candidate and (verdicts.serving or inherited) is not None
+        is_successor = version == verdicts.candidate and (verdicts.serving or self._inherit()) is not None
         self.crew.start(
             slot,
             self.slots(version)[slot],
             version,
             self.track.shown,
-            inherited or self.samples,
+            self._evidence,
             verdicts.checks if is_successor and not self.trials.is_canary else None,
             cautious=verdicts.cautious == version.digest and not is_tuning,
         )
@@ -266,11 +263,8 @@ class Keeper:
             return
         drift = None if verdicts.recalled else newest.vetted.drift
         self.trials.begin_probation(version, before, crew)
-        for replica in crew.of(before, State.LIVE):
-            replica.state, replica.samples = (
-                State.VETTED,
-                self.samples.real,
-            )  # retired, unless it is the reserve
+        for replica in crew.of(before, State.LIVE):  # retired next, unless it is the reserve
+            replica.state, replica.samples = State.VETTED, self.samples.real
         verdicts.went_live(version, drift)
         self.samples.real, self.samples.synthetic = newest.samples, newest.vetted.synthetic
         self._tuning.reset()
@@ -296,7 +290,9 @@ class Keeper:
 
     def load_failed(self, replica: Replica, failure: Failed) -> None:
         verdicts, version = self.verdicts, replica.version
-        if version == verdicts.candidate:
+        if version == verdicts.recalled:
+            self.abandon_rollback(self._with_advice(replica, failure).reason)
+        elif version == verdicts.candidate:
             failure = self._with_advice(replica, failure)
             verdicts.load_failed(version, failure, replica.cautious, bool(replica.samples))
         elif version == self.trials.reserve:

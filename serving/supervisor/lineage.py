@@ -23,6 +23,7 @@ class Lineage(Struct):
     kept: list[KeptVersion] = field(default_factory=list)  # the last to have gone live first
     hold: Hold | None = None
     history: list[Event] = field(default_factory=list)
+    canary: str | None = None  # the last version to have been one, until it goes live
 
     def record(self, event: Event) -> None:
         self.history = [*self.history, event][-_HISTORY:]
@@ -32,6 +33,7 @@ class Lineage(Struct):
         others = [kept for kept in self.kept if kept.version != newest.version]
         for kept in others:
             kept.rolled_back |= kept.version == left_behind
+        self.canary = None if self.canary == newest.version else self.canary
         self.kept = [newest, *sorted(others, key=lambda kept: kept.rolled_back)][:limit]
 
     def find(self, name: str | None, serving: str) -> str:

@@ -1,5 +1,6 @@
 """`rollback` and `promote`. Each returns once its outcome is known and the gateways have it."""
 
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
@@ -19,7 +20,8 @@ _BY_HAND = "`hotserve rollback` was run"
 Goals = Mapping[Keeper, Version]
 
 
-async def roll_back(subject: Keeper | Group, choice: Choice) -> Goals:
+async def roll_back(fleet: ServerFleet, choice: Choice) -> tuple[Keeper | Group, Goals]:
+    subject = _subject(fleet, choice.model)
     if isinstance(subject, Group):
         graph = _graph_of(subject, choice.model)
         release = graph.recall(choice.version)
@@ -32,17 +34,25 @@ async def roll_back(subject: Keeper | Group, choice: Choice) -> Goals:
         digests = {subject: subject.verdicts.lineage.find(choice.version, serving.digest)}
     goals = {keeper: await keeper.reopen(digest) for keeper, digest in digests.items()}
     # Nothing waits from here on, so that all of a graph's models turn at once.
+    if not all(keeper.is_serving for keeper in goals):
+        raise LookupError("no version is serving")
+    if isinstance(subject, Group):
+        for each, inner in list(subject.releases_in(graph, release)):
+            each.roll_back(inner)
+        for keeper in subject.keepers:
+            keeper.verdicts.rollback_failure = None
     for keeper, version in goals.items():
         keeper.verdicts.roll_back(version, _BY_HAND)
-    if isinstance(subject, Group):
-        for each, inner in subject.releases_in(graph, release):
-            each.roll_back(inner)
-    return goals
+    return subject, goals
 
 
-async def promote(subject: Keeper | Group, choice: Choice) -> Goals:
+async def promote(fleet: ServerFleet, choice: Choice) -> tuple[Keeper | Group, Goals]:
+    subject, asked_at = _subject(fleet, choice.model), time.monotonic()
+    keepers = [subject] if isinstance(subject, Keeper) else subject.keepers
+    # A script may run this right after the stamp.
+    await fleet.until(lambda: all(each.is_leaving or each.source.has_read(asked_at) for each in keepers))
     if isinstance(subject, Keeper):
-        return {subject: _promote(subject)}
+        return subject, {subject: _promote(subject)}
     goals = {}
     for keeper in subject.keepers:
         with suppress(LookupError):
@@ -50,7 +60,7 @@ async def promote(subject: Keeper | Group, choice: Choice) -> Goals:
     if not goals:
         problems = (keeper.verdicts.reason for keeper in subject.keepers)
         raise LookupError(next(filter(None, problems), "the folders' content is already serving"))
-    return goals
+    return subject, goals
 
 
 def _promote(keeper: Keeper) -> Version:
@@ -63,12 +73,13 @@ def _promote(keeper: Keeper) -> Version:
 
 
 async def carry_out(
-    command: Callable[[Keeper | Group, Choice], Awaitable[Goals]], fleet: ServerFleet, argument: bytes
+    command: Callable[[ServerFleet, Choice], Awaitable[tuple[Keeper | Group, Goals]]],
+    fleet: ServerFleet,
+    argument: bytes,
 ) -> bytes:
     choice = msgspec.json.decode(argument, type=Choice)
     try:
-        subject = _subject(fleet, choice.model)
-        goals = await command(subject, choice)
+        subject, goals = await command(fleet, choice)
     except (LookupError, LoadError) as error:
         return msgspec.json.encode(Outcome(False, str(error)))
     await fleet.until(lambda: subject.is_settled)
@@ -79,8 +90,12 @@ async def carry_out(
 
 def _outcome(keeper: Keeper, version: Version) -> Outcome:
     subject = f"{keeper.name}: version {version.digest}"
-    if keeper.verdicts.serving != version:
-        return Outcome(False, f"{subject} is not live: {keeper.verdicts.reason}")
+    verdicts = keeper.verdicts
+    if verdicts.serving != version:
+        other = "it was unloaded" if keeper.is_leaving else "another version was chosen meanwhile"
+        return Outcome(
+            False, f"{subject} is not live: {verdicts.rollback_failure or verdicts.reason or other}"
+        )
     if keeper.memory.file.failure:
         return Outcome(False, f"{subject} is live, but only until a restart: {keeper.memory.file.failure}")
     return Outcome(True, f"{subject} is live")

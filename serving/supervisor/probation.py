@@ -25,9 +25,8 @@ class Probation:
         self.errors = 0
         self._ends_at = time.monotonic() + seconds
         self._last_error = ""
-        self._unanswered: Counter[str] = (
-            Counter()
-        )  # by dead worker: its requests that are with the predecessor
+        # By dead worker: its requests that are with the predecessor.
+        self._unanswered: Counter[str] = Counter()
         self._excused: set[str] = set()  # the predecessor failed one of them too, which may be the cause
 
     @property

@@ -61,6 +61,10 @@ class FolderSource:
         self._watcher.prompt(self._on_look)
         return False
 
+    def has_read(self, moment: float) -> bool:
+        """Whatever a stamp had announced by then."""
+        return self.has_looked_since(moment) and not self.is_reading
+
     def tidy(self) -> None:
         self._wake.set()
 

@@ -14,6 +14,10 @@ from serving.supervisor.store import Version
 from serving.supervisor.verdicts import Verdicts
 
 
+def _may_run_twice(crew: Crew, *versions: Version | None) -> bool:
+    return all(each and each.declaration.rerun == "always" for each in map(crew.served, versions))
+
+
 class Trials:
     """One at a time, so that no more than two versions are ever loaded."""
 
@@ -40,11 +44,14 @@ class Trials:
         is_exempt = verdicts.recalled or verdicts.promoted or verdicts.candidate == self._passed_canary
         return bool(self._policy.canary and verdicts.serving_since) and not (is_exempt or self.is_grouped)
 
-    def begin_canary(self) -> None:
+    def begin_canary(self, crew: Crew) -> None:
         candidate, serving, policy = self._verdicts.candidate, self._verdicts.serving, self._policy
         if candidate and serving and self.needs_canary and not self.is_canary:
             self.current = Probation(candidate, serving, policy.probation, is_canary=True, promoted=False)
             detail = f"it gets {policy.canary:g}% of the requests for {policy.probation:g} s"
+            if not _may_run_twice(crew, candidate):
+                detail += "; NOTHING BACKS IT UP OR JUDGES IT, since hotserve_rerun is not always"
+            self._verdicts.lineage.canary = candidate.digest
             self._verdicts.record(logging.INFO, "is a canary", candidate, detail)
 
     def pass_canary(self) -> None:
@@ -54,10 +61,7 @@ class Trials:
         """Only where requests may run twice, and where there is room for both versions."""
         verdicts, seconds = self._verdicts, self._policy.probation
         self.current = self._passed_canary = None
-        served = (crew.served(version), crew.served(before))
-        is_possible = verdicts.track.swap != "rolling" and all(
-            each and each.declaration.rerun == "always" for each in served
-        )
+        is_possible = verdicts.track.swap != "rolling" and _may_run_twice(crew, version, before)
         if before and seconds and is_possible and not (verdicts.recalled or self.is_grouped):
             self.current = Probation(version, before, seconds, is_canary=False, promoted=verdicts.promoted)
 

@@ -18,7 +18,7 @@ from serving.supervisor.workers import Crashed
 log = logging.getLogger(__name__)
 
 _MAX_REASON_CHARACTERS = 4000
-_REFUSALS = {"rolled back": "is rolled back", "waiting": "is held back"}
+_REFUSALS = {"rolled back": "is rolled back", "waiting": "is held back", "deferred": "is held back"}
 _ADVICE = {"incompatible": " (if that is meant, run `hotserve promote`)"}
 
 
@@ -34,11 +34,13 @@ class Verdicts:
         self.track = track
         self.wanted: Version | None = None  # the folder's content
         self.recalled: Version | None = None  # where a rollback is going
+        self.rollback_failure: str | None = None  # why the last one did not get there
         self.serving: Version | None = None
         self.serving_since: float | None = None
         self.drift: float | None = None  # of the serving version, from the one before
         self.problem: Event | None = None  # why the folder's content is not what serves
         self.reason: str | None = None  # the same, without what happens meanwhile
+        self.rejection: str | None = None  # the kind of verdict that keeps the wanted version out
         self.cautious: str | None = None  # a version whose load has crashed or hung
         self.promoted = False  # the wanted version may differ in signature and answers
         self.has_news = False  # different content has arrived, which its graphs have yet to hear
@@ -47,7 +49,6 @@ class Verdicts:
         self._policy = policy
         self._memory = memory
         self._slots = slots
-        self.rejection: str | None = None  # its kind
         self._retry = Backoff()
 
     @property
@@ -107,12 +108,19 @@ class Verdicts:
         elif fault is not None and self.serving and not by_operator:  # with nothing to lose, try it again
             self._refuse(version, "content", fault)
 
+    def defer_canary(self) -> None:
+        """A restart must not give a canary all the traffic, so it waits for the version before."""
+        version = self.candidate
+        if version and version.digest == self.lineage.canary and self._policy.canary and not self.promoted:
+            self._refuse(version, "deferred", "it was a canary when the server ended, and will be one again")
+
     def folder_unusable(self, reason: str) -> None:
-        self.wanted = None
+        self.wanted = self.rejection = None
         self._complain("is unusable", None, reason)
 
     def forget(self) -> None:
-        self.wanted = self.recalled = self.serving = self.serving_since = self.problem = self.reason = None
+        self.wanted = self.recalled = self.serving = self.serving_since = None
+        self._clear_problem()
 
     # Loads
 
@@ -120,13 +128,6 @@ class Verdicts:
         self, version: Version, failure: Failed, was_cautious: bool, had_real_requests: bool
     ) -> None:
         """Judges a failed load of the candidate."""
-        if version == self.recalled:
-            self.recalled = None
-            if self.lineage.hold and self.lineage.hold.version == self._serving_digest:
-                self.lineage.hold = None
-            self._memory.set_last_good(self._name, str(self.track.folder), self._serving_digest)
-            self._complain("could not be rolled back to", version, failure.reason)
-            return
         if isinstance(failure, Crashed) and not was_cautious and not version.files.hosted:
             # The cause may be an invented input or a faster engine, rather than the version.
             self.cautious = version.digest
@@ -144,8 +145,9 @@ class Verdicts:
         self._refuse(version, failure.kind, failure.reason)
 
     def reconsider(self) -> None:
-        """The first real request has arrived, which may be what a candidate was waiting for."""
-        if self.rejection == "unprobed" or (self.lineage.hold and self.lineage.hold.is_provisional):
+        """There are real requests, which may be what a candidate was waiting for."""
+        hold = self.lineage.hold
+        if self.rejection == "unprobed" or (self.rejection and hold and hold.is_provisional):
             self.rejection = self.lineage.hold = None
 
     def fall_back_to(self, version: Version) -> None:
@@ -154,13 +156,15 @@ class Verdicts:
 
     def cannot_fall_back(self, reason: str) -> None:
         self.serving, self.reason = None, f"{self.reason}; nor can its last good version be served: {reason}"
+        self.lift("deferred")
 
     def went_live(self, version: Version, drift: float | None) -> None:
-        left_behind = self._serving_digest if version == self.recalled else None
+        is_going_back = version == self.recalled and version != self.wanted  # and not undoing a rollback
+        left_behind = self.serving.digest if self.serving and is_going_back else None
         self.serving, self.serving_since, self.drift = version, time.time(), drift
         self.recalled = None if version == self.recalled else self.recalled
-        if version == self.wanted:
-            self.problem = self.reason = self.rejection = None
+        if version == self.wanted or self.rejection == "deferred":
+            self._clear_problem()
         elif self.problem and self.reason and self.wanted and self.rejection:
             self.problem.detail = self._worded(self.reason, _ADVICE.get(self.rejection, ""))
         kept = KeptVersion(version.digest, version.files.label, self.serving_since)
@@ -172,17 +176,27 @@ class Verdicts:
 
     def roll_back(self, to: Version, reason: str) -> None:
         """Holds the folder's content. Going back to the version that serves only withdraws a candidate."""
-        self.recalled = None if to == self.serving else to
+        self.recalled, self.rollback_failure = None if to == self.serving else to, None
         held = self.wanted or self.serving
         if held == to:
-            self.rejection = self.lineage.hold = None
+            self.lineage.hold = None
+            if self.wanted:
+                self._clear_problem()
         elif held and self.rejection in (None, "unprobed", "environment", "waiting"):
             self.lineage.hold = Hold(held.digest, "rolled back", reason)
-            self._refuse(held, "rolled back", reason)
+            if self.wanted:
+                self._refuse(held, "rolled back", reason)
         elif self.lineage.hold:
             self.lineage.hold.is_provisional = False
         self._memory.set_last_good(self._name, str(self.track.folder), to.digest)
         self._memory.save()
+
+    def abandon_rollback(self, reason: str) -> None:
+        if self.recalled and self.serving:
+            goal = self.recalled
+            self.roll_back(self.serving, reason)
+            self.rollback_failure = self._worded(reason, "")
+            self.record(logging.ERROR, "could not be rolled back to", goal, self.rollback_failure)
 
     def hold(self, kind: Literal["waiting", "misfit"], reason: str) -> None:
         """For a sound candidate that a graph cannot take."""
@@ -191,8 +205,12 @@ class Verdicts:
             self._refuse(self.wanted, kind, reason)
 
     def lift(self, *kinds: str) -> None:
+        """A stored hold goes even if the folder has not been read yet."""
         if self.rejection in kinds:
-            self.rejection = self.lineage.hold = self.problem = self.reason = None
+            self._clear_problem()
+        if self.lineage.hold and self.lineage.hold.kind in kinds:
+            self.lineage.hold = None
+            self._memory.save()
 
     def promote(self) -> Version:
         """Raises `LookupError`, with a message for the user."""
@@ -204,10 +222,13 @@ class Verdicts:
         if kind in ("content", "unfit", "misfit"):
             raise LookupError(f"only the signature and drift checks can be overridden, and {self.reason}")
         self.lineage.hold = None
-        self.promoted, self.rejection = True, None
+        self.promoted, self.rejection, self.rollback_failure = True, None, None
         self._retry.reset()
         self.record(logging.INFO, "is promoted", version, "its signature and answers may differ")
         return version
+
+    def _clear_problem(self) -> None:
+        self.rejection = self.problem = self.reason = None
 
     def _refuse(self, version: Version, kind: str, reason: str) -> None:
         self.rejection = kind
@@ -220,7 +241,3 @@ class Verdicts:
     def _worded(self, reason: str, sequel: str) -> str:
         standing = self.recalled or self.serving
         return reason + sequel + (f"; version {standing.digest} serves on" if standing else "")
-
-    @property
-    def _serving_digest(self) -> str | None:
-        return self.serving.digest if self.serving else None

@@ -2,11 +2,12 @@
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from tests.releases.helpers import command
+from tests.releases.helpers import command, during_a_load
 from tests.server.helpers import stamp
 from tests.support.clients import Load, Refused, predict
 from tests.support.onnx_models import write_onnx
@@ -112,6 +113,21 @@ def test_an_unchanged_step_keeps_its_worker_and_rollbacks_walk_whole_releases(ch
     assert chain.answer() == 3002
 
 
+def test_a_rollback_that_one_step_cannot_make_is_made_by_none(chain):
+    chain.settle()
+    chain.release(2, 2)
+    chain.next_live()
+    with ThreadPoolExecutor() as threads, during_a_load(chain.server, "b") as (pid, has_begun):
+        failing = threads.submit(command, chain.server, "rollback", succeeds=False)
+        wait_until(has_begun)
+        os.kill(pid, 9)
+    message = failing.result()
+    assert chain.answer() == 2002
+    assert "it goes back together with 'b', which cannot" in message
+    command(chain.server, "rollback")
+    assert chain.answer() == 1001
+
+
 def test_one_bad_step_holds_back_the_whole_release_also_across_a_restart(chain):
     chain.write(2, 2)
     os.truncate(chain.root / "b/model.onnx", 30)
@@ -120,7 +136,14 @@ def test_one_bad_step_holds_back_the_whole_release_also_across_a_restart(chain):
     assert chain.answer() == 1001
     chain.restart()
     assert chain.answer() == 1001
-    chain.release(None, 2)
+    (chain.root / "a/model.onnx").unlink()  # the step that was only waiting is now the bad one
+    stamp(chain.root / "a")
+    chain.server.expect("model 'a'.*is unusable")
+    chain.write(None, 2)
+    stamp(chain.root / "b")
+    assert "model 'b'" in chain.server.expect("is held back: it swaps together with 'a'|is live")
+    assert chain.answer() == 1001
+    chain.release(2)
     chain.next_live()
     assert chain.answer() == 2002
 

@@ -11,6 +11,7 @@ from tritonclient.http import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
 from tests.releases.helpers import command
+from tests.server.helpers import stamp
 from tests.support.program import PATIENCE
 from tests.support.server import wait_until
 from tests.support.triton import TritonServer, adder, infer, states, write_model, write_onnx_model
@@ -51,7 +52,7 @@ class TritonPythonModel:
     write_model(repository, name, config, {f"{version}/model.py": code})
 
 
-def write_ensemble(repository, name, *steps, outputs="out", more=""):
+def write_ensemble(repository, name, *steps, outputs="out", more="", rows=4):
     """A step is "model own=shared ... > shared", where the last is what its `y` is called."""
     written = []
     for step in steps:
@@ -59,9 +60,8 @@ def write_ensemble(repository, name, *steps, outputs="out", more=""):
         maps = "".join('input_map {{ key: "{}" value: "{}" }} '.format(*pair.split("=")) for pair in pairs)
         maps += f'output_map {{ key: "y" value: "{gives}" }}'
         written.append(f'step {{ model_name: "{model}" model_version: -1 {maps} }}')
-    config = (
-        f'platform: "ensemble" max_batch_size: 4\n{tensors("input", "x")}{tensors("output", outputs, more)}'
-    )
+    config = f'platform: "ensemble" max_batch_size: {rows}\n'
+    config += tensors("input", "x") + tensors("output", outputs, more)
     write_model(repository, name, f"{config}ensemble_scheduling {{ {' '.join(written)} }}")
     (repository / name / "1").mkdir(exist_ok=True)
 
@@ -106,6 +106,15 @@ def server(home):
     )
     write_step(models, "repeat", streams, more="model_transaction_policy { decoupled: true }")
     write_ensemble(models, "stream", "repeat x=x > each", "double x=x > once", "sum x=each z=once > out")
+    counts = "[request.get_response_sender().send(reply(x * n), n == 3) for n in (1, 2, 3)]"
+    write_step(models, "count", counts, more="model_transaction_policy { decoupled: true }")
+    backwards = (
+        "answer.held = [(request.get_response_sender(), x), *getattr(answer, 'held', ())]; "
+        "[sender.send(reply(x), 1) for sender, x in answer.held if len(answer.held) == 3]"
+    )
+    write_step(models, "backwards", backwards)
+    write_ensemble(models, "ordered", "count x=x > each", "backwards x=each > out")
+    write_ensemble(models, "rowless", "double x=x > out", rows=0)
     totals = "answer.total = x + (0 if request.flags() & 1 else answer.total); return reply(answer.total)"
     write_step(models, "total", totals, more="sequence_batching { max_sequence_idle_microseconds: 60000000 }")
     write_ensemble(models, "running", "double x=x > a", "total x=a > out")
@@ -176,10 +185,26 @@ def test_a_stream_flows_through_the_later_steps(server):
     replies = queue.Queue()
     with grpc.InferenceServerClient(server.grpc_url) as client:
         client.start_stream(lambda result, error: replies.put(error or result.as_numpy("out")))
-        client.async_stream_infer("stream", grpc_input(), enable_empty_final_response=True)
-        *given, last = (replies.get(timeout=PATIENCE) for _ in range(5))
+        client.async_stream_infer("stream", grpc_input())
+        client.stop_stream()  # returns once the request has ended
+    given = list(replies.queue)
     assert [each.tolist() for each in given if isinstance(each, np.ndarray)] == [[[2, 4]], [[3, 6]], [[4, 8]]]
-    assert (sum("spent" in str(each) for each in given), last) == (1, None)
+    assert (sum("spent" in str(each) for each in given), len(given)) == (1, 4)
+
+
+def test_later_steps_keep_a_streams_order_and_its_final_flag(server):
+    replies = queue.Queue()
+    with grpc.InferenceServerClient(server.grpc_url) as client:
+        client.start_stream(lambda result, error: replies.put(error or result))
+        client.async_stream_infer("ordered", grpc_input())
+        given = [replies.get(timeout=PATIENCE) for _ in range(3)]
+    assert [each.as_numpy("out")[0, 0] for each in given] == [1, 2, 3]
+    finals = [each.get_response().parameters["triton_final_response"].bool_param for each in given]
+    assert finals == [False, False, True]
+
+
+def test_a_batch_axis_is_added_and_dropped_where_only_one_side_has_it(server):
+    assert infer(server, "rowless", x=X[0])[1]["out"].tolist() == [2, 4]
 
 
 def test_a_sequence_keeps_its_state_in_a_step(server):
@@ -265,3 +290,30 @@ def test_a_load_call_brings_the_steps_and_can_take_them_away(tmp_path):
         shutil.rmtree(models / "lent")
         with pytest.raises(InferenceServerException, match="its step 'lent' is not served"):
             client.load_model("both")
+
+
+def test_an_ensemble_that_comes_or_goes_undoes_no_rollback_and_leaves_no_hold(tmp_path):
+    models = tmp_path / "models"
+    write_onnx_model(models, "step", adder(1))
+    write_onnx_model(models, "other", adder(0))
+    with TritonServer(models, tmp_path, "--model-control-mode=poll", "--repository-poll-secs=600") as server:
+
+        def announce(event: str) -> None:
+            stamp(models)
+            server.expect(event)
+
+        server.wait_until_started()
+        write_onnx_model(models, "step", adder(2), version=2)
+        announce("'step'.*is live")
+        command(server, "rollback", "--name", "step")
+        write_ensemble(models, "both", "step x=x > a", "other x=a > out")
+        announce("graph 'both'.*is live")
+        assert not any(model["candidate"] for model in server.status()["models"])
+        assert infer(server, "both", x=X)[1]["out"].tolist() == [[2, 3]]
+
+        write_onnx_model(models, "step", adder(3), version=3)
+        write_model(models, "other", None, {"2/model.onnx": b"broken"})
+        announce("'step'.*is held back")
+        shutil.rmtree(models / "both")
+        announce("'step'.*is live")
+        assert infer(server, "step", x=X)[1]["y"].tolist() == [[4, 5]]

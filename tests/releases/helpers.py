@@ -1,13 +1,16 @@
 """Linear models with one fault each, and the operator's commands."""
 
+import contextlib
 import json
 from pathlib import Path
 
 import numpy as np
 
+from tests.server.helpers import paused
 from tests.support.models import LINEAR_WEIGHTS
 from tests.support.onnx_models import write_onnx
 from tests.support.program import run
+from tests.support.server import wait_until
 
 HUGE = {"x": np.full((1, 13), 2000, "float32")}
 
@@ -64,3 +67,15 @@ def command(server, name: str, *arguments, succeeds: bool = True) -> str:
     result = run("serving.cli", name, *arguments, "--port", server.port)
     assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
     return result.stdout + result.stderr
+
+
+@contextlib.contextmanager
+def during_a_load(server, name: str):
+    """Holds a model's standby still. Gives its pid, and a test of whether it has been told to load."""
+
+    def model() -> dict:
+        return next(each for each in server.status()["models"] if each["name"] == name)
+
+    (pid,) = wait_until(lambda: model()["standby_pids"])
+    with paused(pid):
+        yield pid, lambda: any(worker["pid"] == pid for worker in model()["workers"])
