@@ -1,6 +1,7 @@
 """What a dialect provides, and what the transports offer it in return."""
 
 import argparse
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -108,6 +109,7 @@ class Backend(Predictor, Protocol):
 
     config: ServerConfig
     notice: bytes  # the last that the manager announced
+    stopping: asyncio.Event  # the stop waits for every gRPC call, so an open stream must then end itself
 
     @property
     def ready(self) -> bool:

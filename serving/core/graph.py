@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec import Struct, field
 
 from serving.core.errors import ContentFault
+from serving.core.spec import ModelSpec
 
 Route = tuple[str, str]  # a model and a label
 
@@ -14,6 +15,8 @@ REQUEST = ""  # in place of a step's name: the graph's own request
 class Source(Struct, frozen=True):
     step: str
     tensor: str
+    # Where only one side has a batch axis: the taker's rank, for which a first axis of 1 is added or dropped.
+    rank: int | None = None
 
 
 class Step(Struct, frozen=True):
@@ -38,6 +41,7 @@ class Graph(Struct, frozen=True):
     outputs: dict[str, Source] = field(default_factory=dict)
     after: tuple[str, ...] = ()  # as for a step: those from whose whole replies the answer is made
     helpers: tuple[Route, ...] = ()  # models that its steps call themselves, and that swap with it
+    inner_spec: ModelSpec | None = None  # its tensors as its steps know them, if clients see other shapes
 
     @property
     def answer(self) -> Step:

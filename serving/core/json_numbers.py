@@ -39,8 +39,19 @@ def parse(body: Bytes, decode: Callable[[Bytes], _Message]) -> _Message:
         if (encoding := json.detect_encoding(text)) != "utf-8":  # Windows writes byte order marks and UTF-16
             text = text.decode(encoding).encode()
         if b"NaN" in text or b"Infinity" in text:
-            text = _STRING_OR_NON_FINITE.sub(lambda found: found[1] or b'"%b"' % found[2], text)
+            return decode(_quote_non_finite(text))
         return decode(text)
+
+
+def _quote_non_finite(text: bytes) -> bytearray:
+    """Not `re.sub`, which would keep two hundred bytes for every match."""
+    quoted, start = bytearray(), 0
+    for found in _STRING_OR_NON_FINITE.finditer(text):
+        if found[2]:
+            quoted += b'%b"%b"' % (text[start : found.start()], found[2])
+            start = found.end()
+    quoted += text[start:]
+    return quoted
 
 
 @np.errstate(over="raise")

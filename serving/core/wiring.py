@@ -9,7 +9,7 @@ from serving.core.graph import REQUEST, Graph, Route, Source, Step
 from serving.core.request import Request, Response
 from serving.core.signature import Signature, matches_shape
 from serving.core.spec import DYNAMIC, TensorSpec
-from serving.core.tensor import NamedTensor, Tensors
+from serving.core.tensor import NamedTensor, Tensor, Tensors
 
 Replies = Mapping[str, Response]  # of the steps that one follows; the graph's request is under `REQUEST`
 
@@ -71,23 +71,34 @@ def _notice(replies: Replies) -> Response | None:
 def _gather(sources: Mapping[str, Source], replies: Replies) -> Tensors:
     """One that is missing is left out: it may be optional, and otherwise the signature will name it."""
     return {
-        name: given.tensor
+        name: given.tensor if source.rank is None else _at_rank(given.tensor, source.rank)
         for name, source in sources.items()
         for given in replies[source.step].outputs
         if (given.alias or given.name) == source.tensor
     }
 
 
+def _at_rank(tensor: Tensor, rank: int) -> Tensor:
+    return Tensor(tensor.array.reshape(_shape_at_rank(tensor.array.shape, rank)), tensor.lod)
+
+
+def _shape_at_rank(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    if len(shape) == rank - 1:
+        return 1, *shape
+    return shape[1:] if len(shape) == rank + 1 and shape[0] in (1, DYNAMIC) else shape
+
+
 def check_graph(declaration: Declaration, served: Mapping[Route, Served]) -> None:
     """Raises `ContentFault`, naming the step, if it cannot run on these versions of its models."""
     graph = declaration.graph
     assert graph is not None
-    gives: dict[str, Sequence[TensorSpec]] = {REQUEST: declaration.spec.inputs}
+    own = graph.inner_spec or declaration.spec
+    gives: dict[str, Sequence[TensorSpec]] = {REQUEST: own.inputs}
     for step in graph.in_order():
         spec = served[step.model, step.label].declaration.spec
         _check_inputs(f"step {step.name!r}", "input", step, spec.inputs, gives)
         gives[step.name] = spec.outputs
-    _check_inputs("the graph", "output", graph.answer, declaration.spec.outputs, gives)
+    _check_inputs("the graph", "output", graph.answer, own.outputs, gives)
 
 
 def _check_inputs(
@@ -105,7 +116,7 @@ def _check_inputs(
             raise ContentFault(
                 f"{who} needs {source.tensor!r} from {giver}, which has {_listed(gives[source.step])}"
             )
-        if given is not None and not _fits(given, by_name[name]):
+        if given is not None and not _fits(given, by_name[name], source.rank):
             raise ContentFault(
                 f"{who} has {kind} {name!r} as {_described(by_name[name])}, "
                 f"but {source.tensor!r} from {giver} is {_described(given)}"
@@ -121,16 +132,15 @@ def _known_as(source: Source, own: TensorSpec) -> str:
     return own.name if source.step == REQUEST else own.alias or own.name
 
 
-def _fits(given: TensorSpec, taken: TensorSpec) -> bool:
+def _fits(given: TensorSpec, taken: TensorSpec, rank: int | None) -> bool:
     if None not in (given.dtype, taken.dtype) and given.dtype != taken.dtype:
         return False
     if given.shape is None or taken.shape is None:
         return True
-    if len(given.shape) != len(taken.shape):
+    shape = given.shape if rank is None else _shape_at_rank(given.shape, rank)
+    if len(shape) != len(taken.shape):
         return False
-    sizes = [
-        theirs if ours == DYNAMIC else ours for ours, theirs in zip(given.shape, taken.shape, strict=True)
-    ]
+    sizes = [theirs if ours == DYNAMIC else ours for ours, theirs in zip(shape, taken.shape, strict=True)]
     return matches_shape(taken, sizes)
 
 

@@ -111,7 +111,10 @@ def test_what_is_not_honoured_is_named(describe):
         "the parameter execution_mode",
         "response_cache is not honoured without --cache-config local,size=BYTES",
     )
-    assert declared(describe(TENSORS + 'backend: "python"')).notes == ()
+    ordered = TENSORS + 'backend: "python" dynamic_batching { preserve_ordering: true }'
+    assert declared(describe(ordered)).notes == ()
+    (note,) = declared(describe(ordered + " model_transaction_policy { decoupled: true }")).notes
+    assert "preserve_ordering" in note
 
 
 @pytest.mark.parametrize(

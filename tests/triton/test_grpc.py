@@ -1,5 +1,6 @@
 """The v2 protocol over gRPC: single calls, and streams."""
 
+import asyncio
 import itertools
 import json
 import queue
@@ -12,10 +13,18 @@ import pytest
 import tritonclient.grpc as stock
 from grpc import StatusCode
 from tritonclient.grpc import service_pb2 as pb
+from tritonclient.grpc import service_pb2_grpc
 
+from serving.core.errors import Unavailable
+from serving.core.request import Request, Response
+from serving.core.tensor import NamedTensor, Tensor
+from serving.dialects.triton.wire.inference import Unread
+from serving.dialects.triton.wire.replies import Replies
+from serving.dialects.triton.wire.requests import Asked
+from tests.support.program import PATIENCE
 from tests.support.server import wait_until
 from tests.support.v2 import channel, message, parameters
-from tests.support.wire_models import ECHOED
+from tests.support.wire_models import ECHOED, write_model
 from tests.triton.wire_server import server as server
 from tests.triton.wire_server import stub as stub
 
@@ -206,3 +215,57 @@ def test_a_client_that_does_not_read_loses_its_stream(stub, tmp_path):
     wait_until((tmp_path / "cancelled").exists)
     with pytest.raises(grpc.RpcError, match="far more slowly"):
         list(replies)
+
+
+def test_streams_share_a_limit_on_what_their_clients_have_not_read():
+    class Model:
+        def submit(self, request, sink):
+            size = request.parameters["size"]
+            sink.reply(Response("", [NamedTensor("y", "y", Tensor(np.zeros(size, "uint8")))]))
+            sink.end(None)
+
+    def unread_stream(size):
+        replies = Replies(unread)
+        for _ in range(2):
+            replies.submit(Model(), Asked(Request("m", parameters={"size": size}), {}), is_decoupled=False)
+        return replies
+
+    unread = Unread(limit=20 << 20)
+    first, second, small = unread_stream(8 << 20), unread_stream(8 << 20), unread_stream(8)
+    with pytest.raises(Unavailable, match="far more slowly"):
+        asyncio.run(second.take())
+    for replies in (first, small):
+        assert asyncio.run(replies.take()).is_final
+        replies.cancel()
+    assert unread.size == 0
+
+
+def test_a_stop_answers_a_streams_requests_and_does_not_wait_for_more(triton, repository, tmp_path):
+    config = 'max_batch_size: 1 input { name: "x" data_type: TYPE_INT32 dims: 4 }'
+    config += 'output { name: "y" data_type: TYPE_INT32 dims: 4 }'
+    body = f"""
+        print("running")
+        while not os.path.exists("{tmp_path}/go"):
+            time.sleep(0.005)
+        return reply(y=given["x"])
+    """
+    write_model(repository, "slow", config, body)
+    server, done = triton("--exit-timeout-secs=3600"), threading.Event()
+
+    def open_stream(opened, model):
+        requests = itertools.chain([message(model, {"x": ONES})], iter(done.wait, True))
+        return service_pb2_grpc.GRPCInferenceServiceStub(opened).ModelStreamInfer(requests, timeout=PATIENCE)
+
+    with channel(server.grpc_port) as opened:
+        try:
+            idle, busy = open_stream(opened, "nobody"), open_stream(opened, "slow")
+            assert next(idle).error_message
+            server.expect("running")
+            server.process.terminate()
+            with pytest.raises(grpc.RpcError, match="the server is stopping"):
+                next(idle)
+            (tmp_path / "go").touch()
+            assert summary(next(busy)) == ([1], True)
+            assert server.wait() == 0
+        finally:
+            done.set()

@@ -241,3 +241,12 @@ def test_refusals(server, name):
     reply = send(server.port, call)
     assert (reply.status, list(reply.json)) == (status, ["error"])
     assert words in reply.body.decode()
+
+
+def test_a_flood_of_keys_is_refused_unread_but_colons_in_strings_are_not(server):
+    keys = {f"key {number}": 0 for number in range(100_000)}
+    for call in (ask(parameters=keys), Call("/v2/models/info/generate", json.dumps(keys).encode("utf-16"))):
+        reply = send(server.port, call)
+        assert (reply.status, reply.json["error"]) == (400, "the request's JSON holds over 65536 keys")
+    text = json.dumps(keys)
+    assert send(server.port, infer("echo", given("BYTES", "BYTES", [text]))).data("BYTES_") == [text]

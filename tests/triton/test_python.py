@@ -36,8 +36,17 @@ CASES = source("""
 
     def imports(self, request):
         import beside
+        import c_python_backend_utils as native
         from . import beside as relative
+        assert native.Tensor is pb.Tensor
         return [say([beside.WORD, relative.WORD])]
+
+    def monitor(self, request):
+        import monitor
+        return [say(monitor.WORD)]
+
+    def misparse(self, request):
+        json.loads("{")
 
     def request(self, request):
         tensor = request.inputs()[0]
@@ -167,7 +176,7 @@ MODELS = {
     "cases": (
         TENSORS + 'output { name: "EXTRA" data_type: TYPE_FP32 dims: 3 }\n' + parameter("greeting", "你好"),
         CASES,
-        {"beside.py": "WORD = 'found'"},
+        {"beside.py": "WORD = 'found'", "monitor.py": "WORD = 'its own'"},
     ),
     "picky": (TENSORS + BATCHES, PICKY),
     "completed": ("", COMPLETED),
@@ -227,6 +236,16 @@ def test_initialize_is_told_about_its_model(server, caller):
 
 def test_modules_beside_the_model_and_in_its_packed_environment_are_found(caller):
     assert (caller.ask("cases", "imports"), caller.ask("packed")) == (["found", "found"], "packed")
+
+
+def test_the_servers_packages_do_not_hide_a_models_module(caller):
+    assert caller.ask("cases", "monitor") == "its own"
+
+
+def test_a_client_is_shown_no_path_but_the_models(server, caller):
+    _, message = failure(caller.ask("cases", "misparse"))
+    assert f"{server.repository}/cases/1/model.py" in message and "decoder.py" not in message
+    server.expect("json/decoder.py")
 
 
 def test_a_request_shows_what_the_client_sent(caller):

@@ -49,7 +49,7 @@ def _complete_batching(config: ModelConfig, spec: ModelSpec, options: Options) -
     can_batch = all(shape[:1] == (DYNAMIC,) for shape in shapes.values())
     # Dims that are written out in full say that there is no batch axis.
     is_whole = any(
-        tensor.dims and len(_model_dims(tensor)) == len(shapes.get(tensor.name, ()))
+        tensor.dims and len(model_dims(tensor)) == len(shapes.get(tensor.name, ()))
         for tensor in (*config.input, *config.output)
     )
     if can_batch and not is_whole and not config.max_batch_size:
@@ -97,7 +97,7 @@ def _fill(tensor: Any, own: TensorSpec, has_batch: bool) -> None:
             tensor.reshape.SetInParent()
 
 
-def _model_dims(tensor: Any) -> list[int]:
+def model_dims(tensor: Any) -> list[int]:
     return list(tensor.reshape.shape if tensor.HasField("reshape") else tensor.dims)
 
 
@@ -110,7 +110,7 @@ def _compare(what: str, tensor: Any, own: TensorSpec, config: ModelConfig) -> No
     if own.shape is None or not tensor.dims:
         return
     batch = config.max_batch_size
-    written = [DYNAMIC] * (batch > 0) + _model_dims(tensor)
+    written = [DYNAMIC] * (batch > 0) + model_dims(tensor)
     sizes = zip(written, own.shape, strict=False)
     # Paddle models often run on other sizes than they declare.
     differs = config.backend != "paddle" and any(a != b and DYNAMIC not in (a, b) for a, b in sizes)

@@ -8,7 +8,7 @@ from tritonclient.grpc import model_config_pb2
 from serving.core.declaration import Declaration, QueuePolicy, Rerun, Schedule, SequencePolicy
 from serving.core.errors import ContentFault
 from serving.core.spec import DYNAMIC, ModelFiles, ModelSpec, TensorSpec
-from serving.dialects.triton.completion import complete
+from serving.dialects.triton.completion import complete, model_dims
 from serving.dialects.triton.config import DTYPES, ModelConfig, config_of, labels_of, options_of
 from serving.dialects.triton.details import ModelNames, pack_details
 from serving.dialects.triton.instances import complete_groups
@@ -35,10 +35,11 @@ def declare_config(files: ModelFiles, config: ModelConfig, names: ModelNames | N
     notes = tuple(notes_on(config, options))
     if not config.HasField("ensemble_scheduling"):
         complete_groups(config, options)
+        _fill_pinned_memory(config)
     _fill_defaults(config)
     return Declaration(
         "triton",
-        ModelSpec(_tensor_specs(config.input, config), _tensor_specs(config.output, config)),
+        spec_of(config),
         pack_details(config, _labels(files, config), names),
         _schedule(config),
         rerun=_rerun(config),
@@ -47,12 +48,15 @@ def declare_config(files: ModelFiles, config: ModelConfig, names: ModelNames | N
     )
 
 
-def _fill_defaults(config: ModelConfig) -> None:
-    if not config.version_policy.WhichOneof("policy_choice"):
-        config.version_policy.latest.num_versions = 1
+def _fill_pinned_memory(config: ModelConfig) -> None:
     for memory in ("input_pinned_memory", "output_pinned_memory"):
         if not config.optimization.HasField(memory):
             getattr(config.optimization, memory).enable = True
+
+
+def _fill_defaults(config: ModelConfig) -> None:
+    if not config.version_policy.WhichOneof("policy_choice"):
+        config.version_policy.latest.num_versions = 1
     sequences = config.sequence_batching
     if config.HasField("sequence_batching") and not sequences.max_sequence_idle_microseconds:
         sequences.max_sequence_idle_microseconds = _IDLE_MICROSECONDS
@@ -61,18 +65,16 @@ def _fill_defaults(config: ModelConfig) -> None:
             getattr(owner, field).preferred_batch_size.append(config.max_batch_size)
 
 
-def _tensor_specs(tensors: Any, config: ModelConfig) -> tuple[TensorSpec, ...]:
+def spec_of(config: ModelConfig, reshaped: bool = False) -> ModelSpec:
+    """The tensors as clients see them, or else as the model does."""
     batch = (DYNAMIC,) if config.max_batch_size else ()
-    return tuple(
-        TensorSpec(
-            t.name,
-            DTYPES[t.data_type],
-            (*batch, *t.dims),
-            alias=t.name,
-            optional=getattr(t, "optional", False),
-        )
-        for t in tensors
-    )
+
+    def describe(tensor: Any) -> TensorSpec:
+        shape = (*batch, *(model_dims(tensor) if reshaped else tensor.dims))
+        optional = getattr(tensor, "optional", False)
+        return TensorSpec(tensor.name, DTYPES[tensor.data_type], shape, alias=tensor.name, optional=optional)
+
+    return ModelSpec(tuple(map(describe, config.input)), tuple(map(describe, config.output)))
 
 
 def _labels(files: ModelFiles, config: ModelConfig) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from tritonclient.grpc import model_config_pb2
 
+from serving.core.declaration import Served
+
 _CACHED_VERSIONS = 1024
 
 
@@ -30,3 +32,14 @@ def pack_details(config: Any, labels: dict[str, list[str]], names: ModelNames | 
 def read_details(packed: bytes) -> Details:
     config, labels, names = msgspec.msgpack.decode(packed)
     return Details(model_config_pb2.ModelConfig.FromString(config), labels, names and ModelNames(*names))
+
+
+def is_decoupled(served: Served | None) -> bool:
+    if served is None or served.declaration.dialect != "triton":
+        return False
+    return _is_decoupled(served.declaration.details)
+
+
+@lru_cache(_CACHED_VERSIONS)
+def _is_decoupled(packed: bytes) -> bool:
+    return bool(read_details(packed).config.model_transaction_policy.decoupled)

@@ -1,7 +1,7 @@
 """Translates `ensemble_scheduling` into a graph."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from serving.core.declaration import Declaration, Schedule, Served
 from serving.core.errors import ContentFault
 from serving.core.fleet import WantedGraph
 from serving.core.graph import REQUEST, Graph, Route, Source, Step
-from serving.core.spec import ModelFiles
+from serving.core.spec import ModelFiles, TensorSpec
 from serving.dialects.triton.config import ModelConfig, Options, config_of, labels_of, pack_settings
-from serving.dialects.triton.declaring import declare_config
+from serving.dialects.triton.declaring import declare_config, spec_of
 from serving.dialects.triton.details import read_details
 from serving.dialects.triton.folders import shared_files
 from serving.dialects.triton.layout import claim_name, read_labels
@@ -45,12 +45,10 @@ class Ensemble:
                     f"its max_batch_size is {config.max_batch_size}, "
                     f"but that of its step {model!r} is only {own.max_batch_size}"
                 )
-        graph = _graph(
-            config, {route for route, own in configs.items() if own.model_transaction_policy.decoupled}
-        )
-        if any(step.streams for step in graph.steps):
-            config.model_transaction_policy.decoupled = True
+        decoupled = any(own.model_transaction_policy.decoupled for own in configs.values())
+        config.model_transaction_policy.decoupled = decoupled
         declaration = declare_config(self.files, config)
+        graph = _graph(config, configs)
         policies = filter(None, (each.declaration.schedule.sequences for each in served.values()))
         sequences = max(policies, key=lambda policy: policy.idle_seconds, default=None)
         schedule = Schedule(has_rows=config.max_batch_size > 0, sequences=sequences)
@@ -81,10 +79,11 @@ def _route(step: Any) -> Route:
     return step.model_name, str(step.model_version) if step.model_version > 0 else ""
 
 
-def _graph(config: ModelConfig, streaming: set[Route]) -> Graph:
+def _graph(config: ModelConfig, configs: Mapping[Route, ModelConfig]) -> Graph:
     written = list(config.ensemble_scheduling.step)
     models = [step.model_name for step in written]
     names = [model if models.count(model) == 1 else f"{model} #{n}" for n, model in enumerate(models, 1)]
+    owners = {REQUEST: config} | {name: configs[_route(s)] for name, s in zip(names, written, strict=True)}
     sources = {tensor.name: Source(REQUEST, tensor.name) for tensor in config.input}
     for name, step in zip(names, written, strict=True):
         for own, shared in sorted(step.output_map.items()):
@@ -93,18 +92,25 @@ def _graph(config: ModelConfig, streaming: set[Route]) -> Graph:
                 raise ContentFault(f"step {name!r} gives the tensor {shared!r}, and so does {other}")
             sources[shared] = Source(name, own)
 
-    def source(who: str, shared: str) -> Source:
-        if shared not in sources:
-            raise ContentFault(f"{who} needs the tensor {shared!r}, which no step and no input gives")
-        return sources[shared]
+    def wire(taker: str, takes: Sequence[TensorSpec], wanted: Mapping[str, str]) -> dict[str, Source]:
+        ranks, wired = {own.name: len(own.shape or ()) for own in takes}, {}
+        for own, shared in wanted.items():
+            if (source := sources.get(shared)) is None:
+                who = f"step {taker!r}" if taker else "its output"
+                raise ContentFault(f"{who} needs the tensor {shared!r}, which no step and no input gives")
+            is_alike = bool(owners[source.step].max_batch_size) == bool(owners[taker].max_batch_size)
+            wired[own] = source if is_alike else replace(source, rank=ranks.get(own))
+        return wired
 
     steps = tuple(
         Step(
             name,
             *_route(step),
-            inputs={own: source(f"step {name!r}", shared) for own, shared in sorted(step.input_map.items())},
-            streams=_route(step) in streaming,
+            inputs=wire(name, spec_of(owners[name]).inputs, dict(sorted(step.input_map.items()))),
+            streams=owners[name].model_transaction_policy.decoupled,
         )
         for name, step in zip(names, written, strict=True)
     )
-    return Graph(steps, {tensor.name: source("its output", tensor.name) for tensor in config.output})
+    inner = spec_of(config, reshaped=True)
+    outputs = wire(REQUEST, inner.outputs, {own.name: own.name for own in inner.outputs})
+    return Graph(steps, outputs, inner_spec=inner)

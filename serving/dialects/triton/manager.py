@@ -44,7 +44,7 @@ class RepositoryManager:
         self._roots = [Path(root) for root in self._settings.repositories]
         self._repository = Repository(fleet, self._settings.options)
         self._poller = Poller(self._settings, self._repository)
-        self._shared = SharedState(config)
+        self._shared = SharedState()
         self._notice = Notice()
         self._announced: Notice | None = None
         self._announcing = asyncio.Lock()

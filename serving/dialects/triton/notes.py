@@ -8,29 +8,27 @@ from serving.dialects.triton.instances import OPENVINO_BACKENDS, THREAD_PARAMETE
 from serving.dialects.triton.validation import RERUN_PARAMETER
 
 _IDLE_FIELDS = (
-    *("runtime", "batch_input", "batch_output", "cc_model_filenames", "model_metrics"),
-    *(
-        "model_operations",
-        "ensemble_scheduling.max_inflight_requests",
-        "optimization.graph",
-        "optimization.priority",
-        "optimization.cuda",
-    ),
+    *("runtime", "batch_input", "batch_output", "cc_model_filenames", "model_metrics", "model_operations"),
+    "ensemble_scheduling.max_inflight_requests",
+    *("optimization.graph", "optimization.priority", "optimization.cuda"),
     *("optimization.execution_accelerators", "optimization.eager_batching"),
-    *("optimization.gather_kernel_buffer_threshold", "dynamic_batching.preserve_ordering"),
-    *("sequence_batching.direct.minimum_slot_utilization"),
-    *("sequence_batching.oldest.preserve_ordering", "instance_group.rate_limiter", "instance_group.profile"),
+    *("optimization.gather_kernel_buffer_threshold", "sequence_batching.direct.minimum_slot_utilization"),
+    *("instance_group.rate_limiter", "instance_group.profile"),
     *("instance_group.secondary_devices", "instance_group.host_policy", "instance_group.passive"),
     *("input.is_shape_tensor", "input.is_non_linear_format_io"),
     *("output.is_shape_tensor", "output.is_non_linear_format_io"),
 )
 _IDLE_FOR_TENSOR_MODELS = ("input.allow_ragged_batch", "input.optional")
+# Streams and ensembles keep the order of any other model's replies.
+_IDLE_IF_DECOUPLED = ("dynamic_batching.preserve_ordering", "sequence_batching.oldest.preserve_ordering")
 
 
 def notes_on(config: ModelConfig, options: Options) -> Iterator[str]:
     """For a config whose instance groups are as they were written."""
     is_python = config.backend == "python" or config.HasField("ensemble_scheduling")  # neither is an engine
-    fields = _IDLE_FIELDS if is_python else _IDLE_FIELDS + _IDLE_FOR_TENSOR_MODELS
+    fields: tuple[str, ...] = _IDLE_FIELDS if is_python else _IDLE_FIELDS + _IDLE_FOR_TENSOR_MODELS
+    if config.model_transaction_policy.decoupled:
+        fields += _IDLE_IF_DECOUPLED
     idle = [path for path in fields if _is_set(config, path.split("."))]
     if not is_python:
         known = (RERUN_PARAMETER, THREAD_PARAMETERS[config.backend])

@@ -10,9 +10,8 @@ from serving.core.fleet import WorkerReport
 
 T = TypeVar("T")
 
-ControlParameters = dict[
-    str, Any
-]  # text, bytes, integers and booleans; msgspec has no union of the first two
+# Text, bytes, integers and booleans; msgspec has no union of the first two.
+ControlParameters = dict[str, Any]
 
 
 class Index(Struct, tag=True):

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from serving.core.config import ServerConfig
 from serving.core.errors import InvalidRequest, NotFound, quote
 
 _SHM_FOLDER = Path("/dev/shm")
@@ -39,7 +38,7 @@ def unknown_region(name: str) -> NotFound:
 
 
 class SharedState:
-    def __init__(self, config: ServerConfig) -> None:
+    def __init__(self) -> None:
         self._regions: dict[str, Region] = {}
         self._descriptors: dict[str, int] = {}
 

@@ -10,9 +10,10 @@ from serving.core.errors import InternalError, InvalidRequest, quote
 from serving.core.request import Request
 from serving.core.signature import Signature
 from serving.core.spec import DYNAMIC
-from serving.core.tensor import DTYPE_BY_NAME, NAME_BY_DTYPE, Array, NamedTensor, Tensor, Tensors
-from serving.dialects.triton.config import DATA_TYPES, DTYPES, type_name
+from serving.core.tensor import DTYPE_BY_NAME, Array, NamedTensor, Tensor, Tensors
+from serving.dialects.triton.config import DTYPES
 from serving.dialects.triton.details import read_details
+from serving.dialects.triton.wire.tensors import DATATYPES
 
 Shape = tuple[int, ...]
 
@@ -171,5 +172,4 @@ def _shown(shape: Shape) -> str:
 
 
 def _datatype(dtype: np.dtype[Any]) -> str:
-    name = NAME_BY_DTYPE[dtype]
-    return type_name(DATA_TYPES[name])[5:].replace("STRING", "BYTES") if name in DATA_TYPES else name
+    return DATATYPES.get(dtype, dtype.name)

@@ -10,7 +10,7 @@ import msgspec
 
 from serving.core.errors import ServingError
 from serving.core.request import Request, Response
-from serving.dialects.triton.details import read_details
+from serving.dialects.triton.details import is_decoupled
 from serving.dialects.triton.python_backend.context import context
 from serving.dialects.triton.python_backend.errors import ErrorCode, TritonError, to_triton_error
 from serving.dialects.triton.python_backend.response import InferenceResponse
@@ -37,7 +37,7 @@ class _Inbox:
             self.call = context.host.submit(request, self)
 
     def reply(self, response: Response) -> None:
-        if not self._allows_decoupled and _is_decoupled(response):
+        if not self._allows_decoupled and (is_decoupled(response.served) or not response.last):
             self._refuse(f"model {self._model!r} is decoupled, so call it with decoupled=True")
         elif self._unread_bytes > _MAX_UNREAD_BYTES:
             self._refuse(f"over {_MAX_UNREAD_BYTES >> 20} MiB of responses from {self._model!r} are unread")
@@ -110,12 +110,6 @@ def call_async(request: Request, decoupled: bool) -> asyncio.Future[InferenceRes
     responses = ResponseIterator(_Inbox(request, decoupled, wake))
     outcome.add_done_callback(lambda _: responses.cancel() if outcome.cancelled() else None)
     return outcome
-
-
-def _is_decoupled(response: Response) -> bool:
-    if response.served is None or response.served.declaration.dialect != "triton":
-        return not response.last
-    return bool(read_details(response.served.declaration.details).config.model_transaction_policy.decoupled)
 
 
 def _from_reply(response: Response) -> InferenceResponse:

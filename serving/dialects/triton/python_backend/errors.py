@@ -72,15 +72,16 @@ def to_triton_error(error: ServingError) -> TritonError:
     return TritonError(str(error), ErrorCode.__members__.get(error.code, by_type))
 
 
-def describe(error: BaseException) -> str:
-    """The exception, and where in the model's code it arose, the innermost call first."""
+def describe(error: BaseException, within: str = "") -> str:
+    """The exception, and where it arose in the files `within` a folder, the innermost call first."""
     places = [
         f"  {frame.filename}({frame.lineno}): {frame.name}"
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_OWN_FOLDER, "<frozen")) and not _is_plumbing(frame.filename)
+        if frame.filename.startswith(within) and not _is_plumbing(frame.filename)
     ]
     return "\n".join([f"{type(error).__name__}: {error}", *(["\nAt:", *reversed(places)] if places else [])])
 
 
 def _is_plumbing(filename: str) -> bool:
-    return filename.endswith(("/importlib/__init__.py", "/concurrent/futures/_base.py"))
+    is_ours = filename.startswith((_OWN_FOLDER, "<frozen"))
+    return is_ours or filename.endswith(("/importlib/__init__.py", "/concurrent/futures/_base.py"))

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,19 @@ from serving.dialects.triton.python_backend.auto_complete import auto_complete
 from serving.dialects.triton.python_backend.context import context
 from serving.dialects.triton.python_backend.errors import describe
 from serving.dialects.triton.python_backend.readiness import Readiness
+
+# These lie beside `serving`, where a model that was written for Triton does not expect them.
+_OUR_OTHER_PACKAGES = ("monitor", "benchmarks", "tests")
+
+
+class _OwnModules:
+    """Finds a model's module that one of ours would hide."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self._folders = folders
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, self._folders) if name in _OUR_OTHER_PACKAGES else None
 
 
 def load(folder: Path, files: ModelFiles, host: Host) -> tuple[Any, Declaration]:
@@ -47,8 +61,9 @@ def load(folder: Path, files: ModelFiles, host: Host) -> tuple[Any, Declaration]
 
 
 def _import_class(folder: Path, script: Path) -> Any:
-    sys.modules["triton_python_backend_utils"] = utils
-    sys.path += [str(script.parent), str(folder)]
+    sys.modules["triton_python_backend_utils"] = sys.modules["c_python_backend_utils"] = utils
+    sys.path += (own := [str(script.parent), str(folder)])
+    sys.meta_path.insert(0, _OwnModules(own))
     sys.argv[1:] = []  # for models that parse arguments
     with _stage(f"importing {script}"):
         # As a member of its version's folder, so that relative imports work.

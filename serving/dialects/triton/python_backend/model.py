@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Coroutine, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from serving.core.declaration import Declaration
 from serving.core.runtime import Job
@@ -19,6 +19,11 @@ from serving.dialects.triton.python_backend.response import InferenceResponse
 from serving.dialects.triton.python_backend.sender import InferenceResponseSender, Select, end_abandoned_jobs
 
 _Senders = Sequence[InferenceResponseSender]
+
+
+class _Failure(NamedTuple):
+    logged: str
+    told: str  # to the client, who is not shown where and which libraries are installed
 
 
 class PythonModel:
@@ -59,7 +64,7 @@ class PythonModel:
             except Exception as error:
                 Logger.log_error(f"finalize failed: {describe(error)}")
 
-    def _try(self, jobs: Sequence[Job], senders: _Senders, now: bool) -> str | None:
+    def _try(self, jobs: Sequence[Job], senders: _Senders, now: bool) -> _Failure | None:
         """Says why, if it fails."""
         requests = [
             request_for(job, sender, self._outputs) for job, sender in zip(jobs, senders, strict=True)
@@ -79,7 +84,7 @@ class PythonModel:
                 if request.release_flags == RELEASE_RESCHEDULE:
                     self._reschedule(job, sender)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            return describe(error)
+            return _failure(error)
         return None
 
     def _answer(
@@ -104,12 +109,13 @@ class PythonModel:
                 try:
                     sender.deliver(response, True, now)
                 except Exception as error:
-                    _fail([sender], describe(error))
+                    _fail([sender], _failure(error))
 
     def _reschedule(self, job: Job, sender: InferenceResponseSender) -> None:
         sequences = self.declaration.schedule.sequences
         if sequences is None or not sequences.iterative:
-            _fail([sender], "TRITONSERVER_REQUEST_RELEASE_RESCHEDULE needs `iterative_sequence: true`")
+            reason = "TRITONSERVER_REQUEST_RELEASE_RESCHEDULE needs `iterative_sequence: true`"
+            _fail([sender], _Failure(reason, reason))
         else:
             sender.is_superseded = True
             job.postpone()
@@ -117,7 +123,7 @@ class PythonModel:
     async def _stream(self, execution: Coroutine[Any, Any, object], senders: _Senders) -> None:
         """Runs beside later batches."""
         if isinstance(returned := await _caught(execution), BaseException):
-            _fail(senders, describe(returned))
+            _fail(senders, _failure(returned))
 
 
 async def _caught(execution: Coroutine[Any, Any, object]) -> object:
@@ -128,8 +134,12 @@ async def _caught(execution: Coroutine[Any, Any, object]) -> object:
         return error
 
 
-def _fail(senders: _Senders, failure: str) -> None:
-    Logger.log_error(f"execute failed: {failure}")
-    message = f"Failed to process the request(s) for model {context.host.model!r}, message: {failure}"
+def _failure(error: BaseException) -> _Failure:
+    return _Failure(describe(error), describe(error, f"{context.version_folder.parent}/"))
+
+
+def _fail(senders: _Senders, failure: _Failure) -> None:
+    Logger.log_error(f"execute failed: {failure.logged}")
+    message = f"Failed to process the request(s) for model {context.host.model!r}, message: {failure.told}"
     for sender in senders:
         sender.fail(context.host.as_the_user_knows(message))

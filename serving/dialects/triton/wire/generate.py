@@ -15,7 +15,13 @@ from serving.core.request import Parameters, Request, Response
 from serving.core.spec import DYNAMIC
 from serving.core.tensor import NamedTensor, Tensor
 from serving.dialects.triton.wire.http_inference import VERSION_HEAD, forwarded_headers
-from serving.dialects.triton.wire.inference import Decoded, Inferences, encoding_cost, version_of
+from serving.dialects.triton.wire.inference import (
+    Decoded,
+    Inferences,
+    encoding_cost,
+    parameters_of,
+    version_of,
+)
 from serving.dialects.triton.wire.json_codec import parse_json, read_values, write_values
 from serving.dialects.triton.wire.models import datatype_of, shape_of
 from serving.dialects.triton.wire.replies import Replies, converted
@@ -73,7 +79,7 @@ async def _submit(inferences: Inferences, exchange: HttpExchange, model: str, ve
     decode = partial(_decode, exchange.body, config, Request(model, label=version))
     decoded = await converted(len(exchange.body), decode)
     is_decoupled = inferences.admit(decoded, forwarded_headers(inferences, exchange), may_stream=True)
-    replies = Replies()
+    replies = Replies(inferences.unread)
     replies.submit(inferences, decoded.asked, is_decoupled)
     replies.close()
     return replies
@@ -131,7 +137,7 @@ def _encode(inferences: Inferences, asked: Asked, response: Response) -> bytes:
     request = asked.request
     message: dict[str, object] = {"id": request.name} if request.name else {}
     message |= {"model_name": request.model, "model_version": version_of(response)}
-    message |= response.parameters or {}
+    message |= parameters_of(request, response) or {}
     for output in inferences.outputs(asked, response):
         text = orjson.dumps(write_values(output))
         message[output.name] = orjson.Fragment(text[1:-1] if output.array.size == 1 else text)

@@ -8,7 +8,7 @@ import grpc
 from msgspec.structs import replace
 from tritonclient.grpc import service_pb2 as pb
 
-from serving.core.errors import ServingError
+from serving.core.errors import ServingError, Unavailable
 from serving.core.protobuf_wire import DELIMITED, field_prefix
 from serving.core.request import Parameters, Request
 from serving.dialects.triton.wire import protobuf_codec
@@ -24,8 +24,12 @@ _FINAL = "triton_final_response"
 
 async def infer_stream(inferences: Inferences, _: object, context: Any) -> None:
     errors_close = ("triton_grpc_error", "true") in tuple(context.invocation_metadata())
-    replies = Replies()
+    replies = Replies(inferences.unread)
     reading = asyncio.create_task(_read(inferences, context, replies))
+    reading.add_done_callback(lambda _: replies.close())
+    # At a stop, the requests that have been read are answered, and no more are awaited.
+    stopping = asyncio.create_task(inferences.stopping.wait())
+    stopping.add_done_callback(lambda _: reading.cancel())
     try:
         while event := await replies.take():
             try:
@@ -37,9 +41,12 @@ async def infer_stream(inferences: Inferences, _: object, context: Any) -> None:
                 message = _encode_bare(event, str(error) or "the model gave an error")
             if message is not None:
                 await context.write(message)
+        if reading.cancelled():
+            raise Unavailable("the server is stopping")
     except ServingError as error:
         fail_grpc(context, error)
     finally:
+        stopping.cancel()
         reading.cancel()
         replies.cancel()
 
@@ -47,13 +54,10 @@ async def infer_stream(inferences: Inferences, _: object, context: Any) -> None:
 async def _read(inferences: Inferences, context: Any, replies: Replies) -> None:
     """One request at a time, so that a sequence's reach the core in their order."""
     forwarded = forwarded_metadata(inferences, context)
-    try:
-        while (body := await context.read()) is not grpc.aio.EOF:
-            await _submit(inferences, body, forwarded, replies)
-            del body
-            await replies.room()
-    finally:
-        replies.close()
+    while (body := await context.read()) is not grpc.aio.EOF:
+        await _submit(inferences, body, forwarded, replies)
+        del body
+        await replies.room()
 
 
 async def _submit(

@@ -13,11 +13,12 @@ from msgspec import Struct
 from serving.core.dialect import Backend, Bytes
 from serving.core.errors import Cancelled, DeadlineExceeded, InternalError, ServingError, quote
 from serving.core.offload import convert
-from serving.core.request import Cancellable, Parameters, Response
+from serving.core.request import Cancellable, Parameters, Request, Response, SequenceStep
 from serving.core.tensor import Array, NamedTensor, Tensor
+from serving.dialects.triton.details import is_decoupled
 from serving.dialects.triton.wire.classification import classify
 from serving.dialects.triton.wire.lod import fold_lod, unfold_lod
-from serving.dialects.triton.wire.models import ONLY_VERSION, Models, details_of, is_decoupled
+from serving.dialects.triton.wire.models import ONLY_VERSION, Models, details_of
 from serving.dialects.triton.wire.regions import Regions
 from serving.dialects.triton.wire.requests import Asked, Window
 from serving.dialects.triton.wire.statuses import unsupported
@@ -48,11 +49,20 @@ class Output(Struct, gc=False):
     window: Window | None = None  # where it has been written
 
 
+class Unread(Struct):
+    """The bytes of replies that wait for their clients, on all of a port's streams."""
+
+    limit: int = 1 << 30
+    size: int = 0
+
+
 class Inferences:
     """What the calls of one port share."""
 
     def __init__(self, backend: Backend, regions: Regions, header_pattern: str) -> None:
         self.submit = backend.submit
+        self.stopping = backend.stopping
+        self.unread = Unread()
         self.models = Models(backend)
         self.regions = regions
         self.header_pattern = re.compile(header_pattern, re.IGNORECASE) if header_pattern else None
@@ -119,6 +129,16 @@ def shared_size(decoded: Decoded) -> int:
 
 def version_of(response: Response) -> str:
     return (response.served and response.served.label) or ONLY_VERSION
+
+
+def parameters_of(request: Request, response: Response) -> Parameters | None:
+    """An ensemble's reply also repeats the request's place in its sequence."""
+    declaration = response.served.declaration if response.served else None
+    if declaration is None or declaration.graph is None or declaration.dialect != "triton":
+        return response.parameters
+    step = request.sequence or SequenceStep(0)
+    own: Parameters = {"sequence_id": step.key, "sequence_start": step.start, "sequence_end": step.end}
+    return own | (response.parameters or {})
 
 
 def encoding_cost(asked: Asked, response: Response) -> int:

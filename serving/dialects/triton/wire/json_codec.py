@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -11,17 +11,18 @@ import orjson
 from msgspec import Meta, Raw, Struct
 
 from serving.core.dialect import Bytes
-from serving.core.errors import InvalidRequest, quote
+from serving.core.errors import InvalidRequest, TooLarge, quote
 from serving.core.json_numbers import parse, read_numbers, write_numbers
 from serving.core.offload import INLINE_BYTES
 from serving.core.request import Parameters, Request, Response
 from serving.core.spec import DYNAMIC
 from serving.core.tensor import Array, NamedTensor, Tensor
-from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, version_of
+from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, parameters_of, version_of
 from serving.dialects.triton.wire.models import datatype_of
 from serving.dialects.triton.wire.requests import Asked, Wish, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
     DTYPES,
+    MAX_NAMES,
     check_input,
     check_name_count,
     from_raw,
@@ -32,7 +33,9 @@ from serving.dialects.triton.wire.tensors import (
 _Message = TypeVar("_Message")
 
 _BINARY_ONLY = ("FP16", "BF16")
-_QUOTED_NON_FINITE = re.compile(rb'"(?:-?Infinity|NaN)"')  # as `parse` leaves them
+_QUOTED_NON_FINITE = (b'"NaN"', b'"Infinity"', b'"-Infinity"')  # as `parse` leaves them
+_MAX_KEYS = 16 * MAX_NAMES
+_TOO_MANY_KEYS = re.compile(rb'(?:(?:[^":]++|"(?:[^"\\]++|\\.)*+")*+:){%d}+' % _MAX_KEYS)
 _MAX_MARKS = 1 << 23  # of punctuation, each of which may begin an object of a hundred bytes
 _USUAL_OUTPUTS_BYTES = 2048
 _ABSENT, _NULL = Raw(b""), Raw(b"null")
@@ -77,9 +80,17 @@ _decode_strings = msgspec.json.Decoder(list[str]).decode
 
 def parse_json(body: Bytes, decode: Callable[[Bytes], _Message]) -> _Message:
     try:
-        return parse(body, decode)
+        return parse(body, decode if len(body) <= INLINE_BYTES else partial(_decode_large, decode))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidRequest(f"failed to parse the request JSON: {error}") from None
+
+
+def _decode_large(decode: Callable[[Bytes], _Message], text: Bytes) -> _Message:
+    """Counts the keys first: decoding them takes many times their size, and holds the GIL throughout."""
+    colons = np.count_nonzero(np.frombuffer(text, np.uint8) == ord(":"))
+    if colons >= _MAX_KEYS and _TOO_MANY_KEYS.match(text):
+        raise TooLarge(f"the request's JSON holds over {_MAX_KEYS} keys")
+    return decode(text)
 
 
 def decoding_cost(body: Bytes, header_size: int) -> int:
@@ -166,7 +177,7 @@ def read_values(name: str, datatype: str, data: Raw | bytes) -> Array:
     try:
         if datatype == "BYTES":
             return np.array([string.encode() for string in _read_strings(text)], object)
-        if b'"' in text and b'"' in _QUOTED_NON_FINITE.sub(b"", text):
+        if b'"' in text and text.count(b'"') > 2 * sum(map(text.count, _QUOTED_NON_FINITE)):
             raise ValueError("found a string")
         if text.rfind(b"[") > 0 and text.startswith(b"["):
             flat = text.translate(None, b"[] \t\r\n")
@@ -207,8 +218,8 @@ def encode_response(asked: Asked, response: Response, outputs: Sequence[Output])
     """The JSON header, and then each binary tensor."""
     message: dict[str, object] = {"id": asked.request.name} if asked.request.name else {}
     message["model_name"], message["model_version"] = asked.request.model, version_of(response)
-    if response.parameters:
-        message["parameters"] = response.parameters
+    if parameters := parameters_of(asked.request, response):
+        message["parameters"] = parameters
     described, tail = [], []
     for output in outputs:
         fields: dict[str, object] = {

@@ -73,17 +73,6 @@ def details_of(declaration: Declaration) -> Details:
     return _describe(declaration.spec)
 
 
-def is_decoupled(served: Served | None) -> bool:
-    if served is None or served.declaration.dialect != "triton":
-        return False
-    return _is_decoupled(served.declaration.details)
-
-
-@lru_cache(1024)
-def _is_decoupled(details: bytes) -> bool:
-    return bool(read_details(details).config.model_transaction_policy.decoupled)
-
-
 def datatype_of(tensor: Any) -> str:
     """Of a config's input or output."""
     name: str = model_config_pb2.DataType.Name(tensor.data_type)

@@ -14,7 +14,7 @@ from serving.core.offload import INLINE_BYTES
 from serving.core.protobuf_wire import DELIMITED, count_fields, field_prefix, split_fields
 from serving.core.request import Parameters, Request, Response
 from serving.core.tensor import Array, NamedTensor, Tensor
-from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, version_of
+from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, parameters_of, version_of
 from serving.dialects.triton.wire.requests import Asked, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
     MAX_NAMES,
@@ -151,8 +151,8 @@ def encode_response(asked: Asked, response: Response, outputs: Sequence[Output])
     request = asked.request
     described = tuple([(output.name, output.datatype, output.array.shape) for output in outputs])
     parts: list[Bytes] = [_describe(request.model, version_of(response), described)]
-    if request.name or response.parameters:
-        parts.append(write_envelope(request.name, response.parameters))
+    if (parameters := parameters_of(request, response)) or request.name:
+        parts.append(write_envelope(request.name, parameters))
     size = 0
     for output in outputs:
         raw = to_raw(output.array) if output.window is None else b""

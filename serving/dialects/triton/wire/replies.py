@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from serving.core.errors import InternalError, ServingError, Unavailable
 from serving.core.offload import INLINE_BYTES, convert
 from serving.core.request import Cancellable, Predictor, Response
-from serving.dialects.triton.wire.inference import note_failure
+from serving.dialects.triton.wire.inference import Unread, note_failure
 from serving.dialects.triton.wire.requests import Asked
 
 T = TypeVar("T")
 
 _MAX_BACKLOG_BYTES = 256 << 20
+_SAFE_BACKLOG_BYTES = 4 << 20  # a stream keeps this much, however far behind the others are
 _BYTES_PER_REPLY = 1024  # what an empty one takes
 _MAX_OPEN_REQUESTS = 256  # so that one stream does not fill the gateway's queue
 
@@ -76,7 +77,8 @@ class Source:
 class Replies:
     """A decoupled model's replies pass as they come. All others keep the order of their requests."""
 
-    def __init__(self) -> None:
+    def __init__(self, unread: Unread) -> None:
+        self._unread = unread
         self._open: set[Source] = set()  # until its final event is taken
         self._in_order: deque[Source] = deque()
         self._events: deque[Event] = deque()
@@ -113,6 +115,7 @@ class Replies:
         sources, self._open = self._open, set()
         self._events.clear()
         self._in_order.clear()
+        self._count(-self._backlog)
         for source in sources:
             if source.call is not None:
                 source.call.cancel()
@@ -122,11 +125,12 @@ class Replies:
         source = event.source
         if source not in self._open:
             return
-        if source.is_decoupled and self._backlog > _MAX_BACKLOG_BYTES:
+        is_crowding = self._unread.size > self._unread.limit and self._backlog > _SAFE_BACKLOG_BYTES
+        if is_crowding or (source.is_decoupled and self._backlog > _MAX_BACKLOG_BYTES):
             self._has_overflowed = True
             self.cancel()
             return
-        self._backlog += _size(event)
+        self._count(_size(event))
         if source.is_decoupled or not event.is_final:
             self._events.append(event)
         else:
@@ -146,11 +150,15 @@ class Replies:
             self._has_news.clear()
             await self._has_news.wait()
         event = self._events.popleft()
-        self._backlog -= _size(event)
+        self._count(-_size(event))
         if event.is_final:
             self._open.discard(event.source)
         self._has_room.set()
         return event
+
+    def _count(self, size: int) -> None:
+        self._backlog += size
+        self._unread.size += size
 
 
 def _size(event: Event) -> int:
