@@ -58,7 +58,7 @@ def _prepare(models: Sequence[Settings], claims: ExitStack) -> list[Follower]:
     ]
     paths = [folder.path for _, _, folder, _ in parts]
     for remote, _, folder, model in parts:
-        if paths.count(folder.path) > 1:
+        if sum(folder.path.is_relative_to(path) for path in paths) > 1:
             raise SetupError(f"two models would fill {folder.path}: give each its own local_model_name")
         _require_apart(remote, folder.path, model)
     for _, _, folder, _ in parts:

@@ -47,6 +47,9 @@ class _Transfer:
                         yield chunk
                 if self._offset < (body.stat.size or 0):
                     raise Interrupted(f"{self._remote.locate(self._name)} was cut short")
+                if body.stat.size not in (None, self._offset):  # as when a client prints a notice first
+                    where = self._remote.locate(self._name)
+                    raise UpdateError(f"{where} has {body.stat.size} bytes, but {self._offset} arrived")
                 return
             except Interrupted as error:
                 if self._offset and self._offset == body.stat.size:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from monitor import fetch
+from monitor import by_hand, fetch
 from monitor.folder import ModelFolder
 from monitor.release import Origin
 from monitor.remotes.base import Donefile, Remote
@@ -21,6 +21,11 @@ log = logging.getLogger(__name__)
 
 LONGEST_POLL_BACKOFF = 60
 LONGEST_UPDATE_BACKOFF = 600
+
+_IDLE_TOUCH = (
+    "the donefile was touched, but still describes a published release, and nothing was installed; "
+    "to announce an upload made by hand, write other text into it"
+)
 
 
 def jittered(seconds: float) -> float:
@@ -55,6 +60,7 @@ class Follower:
         if trust.requires_signature and not self._signed_ms:
             self._installed = None  # it stays in place, but nobody has verified it
         self._setback: _Setback | None = None
+        self._idle_touch: Origin | None = None
         self._poll_failures = 0
         self._will_retry = False
 
@@ -102,6 +108,9 @@ class Follower:
         if origin == self._installed:
             self.up_to_date = True
             self._reporter.tell("up to date", "up to date")
+        elif origin == self._idle_touch:
+            self.up_to_date = True
+            self._reporter.write("up to date", _IDLE_TOUCH)
         elif setback and time.monotonic() < setback.retry_at:
             self._reporter.write("update failed", setback.error)
         else:
@@ -118,18 +127,23 @@ class Follower:
     def _update(self, donefile: Donefile, origin: Origin) -> None:
         settings, installed = self._settings, self._installed
         manifest = self._trust.admit(donefile.content, self._signed_ms)
+        touched = bool(installed and replace(installed, donefile_attributes=donefile.attributes) == origin)
+        if (
+            manifest
+            and self._trust.admits_plain
+            and by_hand.was_replaced(self._remote, manifest, donefile, touched)
+        ):
+            log.info("the donefile was touched after it was published: taking %s as it is", self._location)
+            manifest = None
         if manifest is None:
             # A second touch within one tick of the store's clock would never show. Once the tick is over,
             # the download includes whatever it announced. A publisher that changes the content needs no wait.
             if installed is None or installed.donefile_digest == donefile.digest:
                 time.sleep(donefile.ambiguous_for)
             source = fetch.plain_release(self._remote, donefile, settings)
-        elif installed and replace(installed, donefile_attributes=donefile.attributes) == origin:
-            warning = (
-                "the donefile was touched, but still holds the digest of the installed release; "
-                "to announce an upload made by hand, write other text into it"
-            )
-            self._reporter.tell("up to date", warning, warning)
+        elif touched:
+            self._idle_touch = origin
+            self._reporter.tell("up to date", _IDLE_TOUCH, _IDLE_TOUCH)
             return
         else:
             source = fetch.described_release(self._remote, manifest, settings)

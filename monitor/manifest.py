@@ -20,13 +20,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
     size: Annotated[int, msgspec.Meta(ge=0)]
     file: str = ""  # a copy that no later publisher overwrites; without one, `name` is read
+    plain_copy: bool = False  # `name` was given the same bytes, just before `file`
     model_id: str = ""
     published_ms: Annotated[int, msgspec.Meta(ge=0, lt=2**53)] = 0
     earlier: tuple[str, ...] = ()  # copies that are still on the remote, newest first
     signature: bytes = b""
 
     def statement(self) -> bytes:
-        """What is signed: every field that a monitor acts on, however the donefile is laid out."""
+        """What is signed: every field that a monitor with a key acts on, however the donefile is laid out."""
         fields = self.format, self.name, self.sha256, self.size, self.file, self.model_id, self.published_ms
         return json.dumps([_MARK, *fields], separators=(",", ":")).encode()
 

@@ -14,7 +14,13 @@ from monitor.stream import CHUNK_BYTES
 
 log = logging.getLogger(__name__)
 
-_LEFT_OUT = ("__pycache__", "_tmp", "_serving_monitor_tmp", "fluid_time_file")
+# Repositories, secrets, caches and what a monitor leaves.
+_NEVER = (
+    *(".git", ".hg", ".svn", ".env", ".env.*", ".netrc", ".ssh", ".aws"),
+    *(".cache", ".ipynb_checkpoints", "__pycache__", ".hotserve", "fluid_time_file"),
+)
+# Further down, a model may need these: vendored packages have `.libs`, and Zarr weights `.zarray`.
+_NOT_AT_THE_TOP = (".*", "_tmp", "_serving_monitor_tmp")
 
 
 def pack(source: Path, archive: Path, name: str, folder_name: str, key: Path | None) -> None:
@@ -40,9 +46,9 @@ def _below(
     folder: Path, name: PurePosixPath, above: tuple[Path, ...]
 ) -> Iterator[tuple[Path, PurePosixPath]]:
     """Each path to publish, and its name in the release. Links are followed, as a server follows them."""
+    left_out = _NEVER if name.parts else _NEVER + _NOT_AT_THE_TOP
     for path in sorted(folder.iterdir()):
-        # Hidden entries are a repository, a monitor's releases or a file of secrets, and never the model.
-        if path.name.startswith(".") or path.name in _LEFT_OUT or is_litter(name / path.name):
+        if any(map(path.match, left_out)) or is_litter(name / path.name):
             log.info("leaving out %s", path)
             continue
         if path.is_dir() and any(visited.is_relative_to(path.resolve()) for visited in above):

@@ -59,6 +59,7 @@ class Publisher:
                 sha256=sha256,
                 size=archive.stat().st_size,
                 file=new_copy(self._name),
+                plain_copy=self._options.plain_copy,
                 model_id=self._options.model_id,
             )
             self._upload(archive, manifest)
@@ -68,6 +69,8 @@ class Publisher:
         return self._remote.locate(self._name)
 
     def _require_publishable(self, model: Path) -> None:
+        if "?" in self._name:  # every copy would be the same file, and the donefile would quote the query
+            raise SetupError("--remote_model_name cannot hold a '?' here: put the query into the URL")
         if not model.exists():
             raise SetupError(f"there is no folder or file {model}")
         if isinstance(self._remote, LocalRemote) and Path(self.location()).resolve().is_relative_to(
@@ -88,7 +91,8 @@ class Publisher:
 
     def _upload(self, archive: Path, manifest: Manifest) -> None:
         try:
-            for name in [manifest.file, self._name] if self._options.plain_copy else [manifest.file]:
+            # By this order, monitors tell the plain copy from a later upload by hand.
+            for name in [self._name, manifest.file] if manifest.plain_copy else [manifest.file]:
                 log.info("uploading %s (%d bytes)", self._remote.locate(name), manifest.size)
                 self._remote.write(name, archive)
             if (size := self._remote.stat(manifest.file).size) not in (None, manifest.size):

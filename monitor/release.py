@@ -29,6 +29,7 @@ class Record(msgspec.Struct, frozen=True):
     previous: str | None
     files: dict[str, tuple[int, int]]  # percent-encoded path: size and modification time
     signed_ms: int = 0  # when it was signed, if that was verified; nothing signed earlier may follow it
+    links: dict[str, str] | None = None  # percent-encoded path and text; None in older records
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Release:
     def seal(self, origin: Origin, previous: Self | None, signed_ms: int) -> None:
         """Record the release and put all of it on disk. Only a sealed release may become current."""
         files = {self._key(path): _state(path) for path in self._regular_files()}
-        record = Record(1, origin, previous.name if previous else None, files, signed_ms)
+        links = {self._key(path): _link_text(path) for path in self._inner_links()}
+        record = Record(1, origin, previous.name if previous else None, files, signed_ms, links)
         draft = self._record_file.with_suffix(".next")
         draft.write_bytes(msgspec.json.encode(record))
         draft.replace(self._record_file)
@@ -83,13 +85,26 @@ class Release:
             return []  # never sealed, so never visible
         record = self.record()
         installed = record.files if record else {}
-        return [path for path in self._regular_files() if installed.get(self._key(path)) != _state(path)]
+        foreign = [path for path in self._regular_files() if installed.get(self._key(path)) != _state(path)]
+        if record and (links := record.links) is not None:
+            foreign += [
+                path for path in self._inner_links() if links.get(self._key(path)) != _link_text(path)
+            ]
+        return foreign
+
+    def _inner_links(self) -> Iterator[Path]:
+        """The model folder leads nobody to the top level, where adoption leaves links of its own."""
+        return (path for path in disk.walk(self.files) if path.is_symlink() and path.parent != self.files)
 
     def _regular_files(self) -> Iterator[Path]:
         return (path for path in disk.walk(self.files) if not path.is_symlink() and path.is_file())
 
     def _key(self, path: Path) -> str:
         return quote(os.fsencode(path.relative_to(self.files)))  # names need not be valid UTF-8
+
+
+def _link_text(path: Path) -> str:
+    return quote(os.fsencode(path.readlink()))
 
 
 def _state(path: Path) -> tuple[int, int]:

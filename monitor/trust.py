@@ -18,6 +18,10 @@ class Trust:
     def requires_signature(self) -> bool:
         return bool(self._keys)
 
+    @property
+    def admits_plain(self) -> bool:
+        return not self._keys and not self._model_id
+
     def admit(self, donefile: bytes, newest_signed_ms: int) -> Manifest | None:
         """The donefile's manifest, or None for a plain donefile where that is allowed."""
         manifest = read_manifest(donefile)

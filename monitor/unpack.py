@@ -8,12 +8,13 @@ import os
 import shutil
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from monitor import disk
 from monitor.download import at_most
 from monitor.errors import UpdateError
-from monitor.formats.member import DEEPEST, Member, is_litter
+from monitor.formats.member import DEEPEST, LINK_BYTES, Member, is_litter
 from monitor.settings import Limits
 from monitor.stream import Chunk
 
@@ -53,23 +54,29 @@ def unpack(
         wanted.rename(destination)
         disk.remove(root)
         _check_links(destination)  # again, since a link may have led to a part that was left out
+        _check_followed(destination, limits)
 
 
 def _extract(members: Iterable[Member], root: Path, limits: Limits, guard: Guard) -> dict[Path, str]:
     """Write the files and folders, and return the symbolic links that remain to be made."""
     links: dict[Path, str] = {}
-    too_large = f"the archive unpacks to more than {limits.size} bytes (--max_release_bytes)"
-    allowance = limits.size
-    for count, member in enumerate(members, 1):
+    too_large = _too_large(limits)
+    allowance, count = limits.size, 0
+    for member in members:
+        name = _inside(member.name)
+        path = root / name
+        count += 1
+        if not is_litter(name):  # one entry can bring a hundred folders that the archive does not list
+            count += sum(1 for _ in takewhile(lambda folder: not folder.exists(), path.parents))
         if count > limits.files:
-            raise UpdateError(f"the archive has more than {limits.files} entries (--max_release_files)")
+            raise UpdateError(_too_many(limits))
         if not 0 <= member.size <= allowance:
             raise UpdateError(too_large)
-        name = _inside(member.name)
+        if len(member.link) > LINK_BYTES:  # these wait in memory
+            raise UpdateError(f"the archive has a link that leads nowhere: {_name(path, root)}")
         if is_litter(name):
             allowance -= member.size  # skipping it is work too
             continue
-        path = root / name
         with guard:
             (path if member.kind == "folder" else path.parent).mkdir(parents=True, exist_ok=True)
             if member.kind == "symlink":
@@ -131,6 +138,34 @@ def _check_links(folder: Path) -> None:
             raise UpdateError(f"the archive has a link that escapes its folder: {_name(link, root)}")
         if link.is_relative_to(end):
             raise UpdateError(f"the archive has a link to a folder above itself: {_name(link, root)}")
+
+
+def _check_followed(folder: Path, limits: Limits) -> None:
+    """A server copies what each link leads to, so the limits hold for that too."""
+    count = size = 0
+    # Each is a folder, after those through which it was reached.
+    unvisited: list[tuple[Path, ...]] = [(folder.resolve(),)]
+    while unvisited:
+        way = unvisited.pop()
+        for path in way[-1].iterdir():
+            count += 1
+            if not path.is_dir():
+                size += path.stat().st_size
+            elif (end := path.resolve()) in way:
+                raise UpdateError(f"the archive has links that lead in a circle: {_name(path, way[0])}")
+            else:
+                unvisited.append((*way, end))
+        if count > limits.files or size > limits.size:
+            complaint = _too_many(limits) if count > limits.files else _too_large(limits)
+            raise UpdateError(f"with its links followed, {complaint}")
+
+
+def _too_large(limits: Limits) -> str:
+    return f"the archive unpacks to more than {limits.size} bytes (--max_release_bytes)"
+
+
+def _too_many(limits: Limits) -> str:
+    return f"the archive has more than {limits.files} entries (--max_release_files)"
 
 
 def _name(path: Path, root: Path) -> str:

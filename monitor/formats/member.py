@@ -8,6 +8,7 @@ from typing import Literal
 from monitor.stream import Chunk
 
 DEEPEST = 100  # far below the depth at which a tree could no longer be walked or deleted
+LINK_BYTES = 4096
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from monitor import disk
 from monitor.errors import UpdateError
-from monitor.formats.member import Member
+from monitor.formats.member import LINK_BYTES, Member
 from monitor.settings import Limits
 from monitor.stream import CHUNK_BYTES, Stream, chunks_of
 
 TABLE_BYTES_PER_FILE = 512
-LINK_BYTES = 4096
 _ENCRYPTED = 1
 
 

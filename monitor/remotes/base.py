@@ -5,7 +5,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import SplitResult, urlsplit
@@ -23,14 +23,18 @@ class Stat:
     modified: str | None = None
     etag: str | None = None
     size: int | None = None
+    seconds: float | None = None  # `modified` as a number, by the store's clock
 
     def __str__(self) -> str:
         """Recorded with each release: another wording would make every monitor download again."""
-        return "; ".join(str(value) for value in astuple(self) if value is not None)
+        return "; ".join(str(value) for value in self._marks() if value is not None)
 
     def contradicts(self, other: Self) -> bool:
-        pairs = zip(astuple(self), astuple(other), strict=True)
+        pairs = zip(self._marks(), other._marks(), strict=True)
         return any(None not in pair and pair[0] != pair[1] for pair in pairs)
+
+    def _marks(self) -> tuple[object, ...]:
+        return self.modified, self.etag, self.size
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class Donefile:
-    """One look at the donefile. Only equality has a meaning, since its time can go backwards."""
+    """One look at the donefile. Any difference from the last counts, since its time can go backwards."""
 
     attributes: str
     content: bytes
     ambiguous_for: float = 0
+    seconds: float | None = None
 
     @property
     def digest(self) -> str:
@@ -98,7 +103,8 @@ class Remote(ABC):
         """Look at the donefile with one small request. None means that there is none yet."""
         try:
             with self.open(name) as body:
-                return Donefile(str(body.stat), Stream(body.chunks).read(DONEFILE_BYTES), body.ambiguous_for)
+                content = Stream(body.chunks).read(DONEFILE_BYTES)
+                return Donefile(str(body.stat), content, body.ambiguous_for, body.stat.seconds)
         except NotAFile:
             return None
 

@@ -20,9 +20,12 @@ from monitor.stream import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
+    from obstore.store import ObjectStore
 
 PART_BYTES = 8 << 20
 MOST_PARTS = 9000  # S3 takes 10,000
+PARTS_AT_ONCE = 4
+SLOWEST_BYTES_PER_SECOND = 64 << 10
 
 _SECRET_VARIABLE = re.compile(r"(AWS|GOOGLE|AZURE)_.*(KEY|SECRET|TOKEN)")
 _NO_BUCKET = re.compile(r"NoSuchBucket|ContainerNotFound")
@@ -37,14 +40,19 @@ class CloudRemote(Remote):
             raise SetupError(f"write {scheme}://BUCKET/FOLDER, and give the login in the environment")
         self._bucket = f"{scheme.lower()}://{bucket}"
         logs.hide(*(value for name, value in os.environ.items() if _SECRET_VARIABLE.fullmatch(name)))
-        patience = timedelta(seconds=source.timeout)
+        self._timeout = source.timeout
+        self._store = self._client()
+
+    def _client(self, sending: int = 0) -> "ObjectStore":
+        """obstore's read timeout also runs while a request is sent, so it must allow for `sending` bytes."""
+        patience = timedelta(seconds=self._timeout)
         try:
-            self._store = from_url(
+            return from_url(
                 self._bucket,
                 client_options={
                     "allow_http": True,  # only an endpoint that the user spells with http:// is plain
                     "connect_timeout": patience,
-                    "read_timeout": patience,
+                    "read_timeout": patience + timedelta(seconds=sending // SLOWEST_BYTES_PER_SECOND),
                     "timeout": timedelta(days=7),  # by default, a whole download gets 30 s
                 },
                 # By default an outage stays unreported for three minutes. The monitor has its own backoff.
@@ -80,9 +88,11 @@ class CloudRemote(Remote):
         ]
 
     def write(self, name: str, file: Path) -> None:
-        part = max(PART_BYTES, file.stat().st_size // MOST_PARTS)
+        size = file.stat().st_size
+        part = max(PART_BYTES, size // MOST_PARTS)
+        store = self._client(sending=min(size, part * PARTS_AT_ONCE))
         with self._translated(name):
-            self._store.put(self._key(name), file, chunk_size=part, max_concurrency=4)
+            store.put(self._key(name), file, chunk_size=part, max_concurrency=PARTS_AT_ONCE)
 
     def delete(self, name: str) -> None:
         with self._translated(name):
@@ -105,7 +115,8 @@ class CloudRemote(Remote):
 
 
 def _stat(meta: "ObjectMeta") -> Stat:
-    return Stat(meta["last_modified"].isoformat(), meta["e_tag"], meta["size"])
+    modified = meta["last_modified"]
+    return Stat(modified.isoformat(), meta["e_tag"], meta["size"], modified.timestamp())
 
 
 def _summary(error: Exception) -> str:

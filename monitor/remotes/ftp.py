@@ -4,6 +4,7 @@ import ftplib
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -56,7 +57,7 @@ class FtpRemote(Remote):
                 ftp.cwd(self._path(name))
             except ftplib.error_perm as error:
                 raise NotAFile(f"{self.locate(name)}: {error}") from None
-            names = set(ftp.nlst()) - {".", ".."}
+            names = _names_here(ftp)
             ftp.cwd(home)
             ftp.voidcmd("TYPE I")
             return [self._entry(ftp, name, child) for child in names]
@@ -91,7 +92,8 @@ class FtpRemote(Remote):
             if not str(error).startswith("550"):
                 raise
             raise NotAFile(f"{self.locate(name)}: {error}") from None
-        return Stat(ftp.voidcmd(f"MDTM {self._path(name)}")[4:].strip(), size=size)
+        modified = ftp.voidcmd(f"MDTM {self._path(name)}")[4:].strip()
+        return Stat(modified, size=size, seconds=_seconds(modified))
 
     def _entry(self, ftp: ftplib.FTP, folder: str, child: str) -> Entry:
         try:
@@ -121,6 +123,21 @@ class FtpRemote(Remote):
         finally:
             if ftp and ftp is not self._idle:
                 ftp.close()
+
+
+def _seconds(modified: str) -> float | None:
+    with suppress(ValueError):
+        return datetime.strptime(f"{modified[:14]}Z", "%Y%m%d%H%M%S%z").timestamp()
+    return None
+
+
+def _names_here(ftp: ftplib.FTP) -> set[str]:
+    try:
+        return set(ftp.nlst()) - {".", ".."}
+    except (ftplib.error_perm, ftplib.error_temp) as error:
+        if "no files found" not in str(error).lower():  # how some servers list an empty folder
+            raise
+        return set()
 
 
 def _is_alive(ftp: ftplib.FTP) -> bool:

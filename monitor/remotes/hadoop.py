@@ -35,7 +35,8 @@ class HadoopRemote(Remote):
         self._last_poll: Donefile | None = None
 
     def locate(self, name: str) -> str:
-        return f"{self._fs_name}/{self._path(name).lstrip('/')}" if self._fs_name else self._path(name)
+        url = f"{self._fs_name}/{self._path(name).lstrip('/')}" if self._fs_name else self._path(name)
+        return re.sub(r"(?<=://)[^/]*@", "", url)
 
     def poll(self, name: str) -> Donefile | None:
         """Each call starts a JVM, so the content is read only when the time or the size is new."""
@@ -62,7 +63,7 @@ class HadoopRemote(Remote):
             raise UpdateError(f"cannot read what hadoop fs -stat says of {self.locate(name)}: {text[:200]!r}")
         if "directory" in found[3]:
             raise NotAFile(f"{self.locate(name)} is a folder without files")
-        return Stat(found[1], size=int(found[2]))
+        return Stat(found[1], size=int(found[2]), seconds=int(found[1]) / 1000)
 
     def children(self, name: str) -> Iterator[Entry]:
         for kind, size, modified, path in _LISTED.findall(self._run("-ls", self._pattern(name))):

@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
 import requests
 
+from monitor import logs
 from monitor.errors import Interrupted, NotAFile, SetupError, UpdateError
 from monitor.remotes.base import Body, Entry, Remote, Stat, split_url
 from monitor.remotes.index_page import linked_children
@@ -46,6 +47,7 @@ class HttpRemote(Remote):
         self._session = _Session(source.headers)
         self._typed_names = (source.model_name, source.donefile_name)
         if self._base.username is not None:
+            logs.hide(unquote(self._base.password or ""))
             login = unquote_to_bytes(self._base.username), unquote_to_bytes(self._base.password or "")
             self._session.auth = requests.auth.HTTPBasicAuth(*login)
 
@@ -66,7 +68,7 @@ class HttpRemote(Remote):
 
     def stat(self, name: str) -> Stat:
         # Stores that refuse HEAD (signed URLs do) replace objects whole, so nothing is lost.
-        with self._request("HEAD", name, check=False) as response:
+        with self._request("HEAD", name, may_refuse=True) as response:
             return _stat(response) if response.ok else Stat()
 
     def children(self, name: str) -> Iterator[Entry]:
@@ -94,13 +96,16 @@ class HttpRemote(Remote):
         return url._replace(netloc=url.netloc.rpartition("@")[2], fragment="")
 
     @contextmanager
-    def _request(self, method: str, name: str, check: bool = True, **how: Any) -> Iterator[requests.Response]:
+    def _request(
+        self, method: str, name: str, may_refuse: bool = False, **how: Any
+    ) -> Iterator[requests.Response]:
         url, where = self._url(name).geturl(), self.locate(name)
         try:
             with self._session.request(method, url, stream=True, timeout=self._timeout, **how) as response:
                 code = response.status_code
-                if check and code >= 300:
-                    kind = NotAFile if code == 404 else Interrupted if code >= 500 else UpdateError
+                busy = code in (408, 429) or (code >= 500 and code != 501)
+                if busy or (code >= 300 and not may_refuse):
+                    kind = NotAFile if code == 404 else Interrupted if busy else UpdateError
                     raise kind(f"{where} answered {method} with {code} {response.reason}")
                 yield response
         except requests.exceptions.ChunkedEncodingError as error:
@@ -140,15 +145,20 @@ def _stat(response: requests.Response) -> Stat:
     header = response.headers.get
     size = header("Content-Range", header("Content-Length", "")).rpartition("/")[2]
     known = size.isdecimal() and header("Content-Encoding", "identity") == "identity"
-    return Stat(header("Last-Modified"), header("ETag"), int(size) if known else None)
+    seconds = _seconds(response, "Last-Modified")
+    return Stat(header("Last-Modified"), header("ETag"), int(size) if known else None, seconds)
+
+
+def _seconds(response: requests.Response, header: str) -> float | None:
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(response.headers[header]).timestamp()
+    return None
 
 
 def _ambiguous_for(response: requests.Response) -> float:
     """One second if the file was modified in this one. Judged by the store's clock, so ours may be wrong."""
-    with suppress(KeyError, ValueError):
-        modified = parsedate_to_datetime(response.headers["Last-Modified"])
-        return parsedate_to_datetime(response.headers["Date"]).timestamp() <= modified.timestamp()
-    return "Last-Modified" in response.headers
+    modified, now = _seconds(response, "Last-Modified"), _seconds(response, "Date")
+    return "Last-Modified" in response.headers if modified is None or now is None else now <= modified
 
 
 def _root_cause(error: BaseException) -> BaseException:

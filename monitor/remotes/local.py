@@ -73,4 +73,4 @@ class LocalRemote(Remote):
 
 
 def _stat(status: os.stat_result) -> Stat:
-    return Stat(str(status.st_mtime_ns), size=status.st_size)
+    return Stat(str(status.st_mtime_ns), size=status.st_size, seconds=status.st_mtime)

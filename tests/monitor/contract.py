@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import time
 
 from tests.monitor.helpers import once, publish, tar, view, write, zipped
 
@@ -52,3 +53,15 @@ def test_what_is_published_is_installed(store, tmp_path, target):
     assert store.names() == {"fluid_time_file", "model.tar", manifest["file"]}
     plain = store.get("model.tar")  # what a monitor takes that does not read the donefile
     assert (len(plain), hashlib.sha256(plain).hexdigest()) == (manifest["size"], manifest["sha256"])
+
+
+def test_a_touch_announces_an_upload_by_hand_after_a_publish(store, tmp_path, target):
+    result = publish(write(tmp_path / "trained", {"weights": "1"}), store.url, *store.flags, env=store.env)
+    assert result.returncode == 0, result.stderr
+    assert (fetch(store, tmp_path).returncode, view(target)) == (0, {"weights": "1"})
+    time.sleep(2)  # a store's clock cannot be set
+    store.put("model.tar", tar({"weights": "by hand"}))
+    store.put("fluid_time_file", store.get("fluid_time_file"))
+    for folder in (target, tmp_path / "of a later monitor"):
+        result = fetch(store, tmp_path, "--local_path", folder)
+        assert (result.returncode, view(folder)) == (0, {"weights": "by hand"}), result.stderr

@@ -4,10 +4,11 @@ import base64
 import os
 import signal
 import time
+from tarfile import SYMTYPE
 
 import pytest
 
-from tests.monitor.helpers import announce, kept, names, releases, stamp, tar, view, write
+from tests.monitor.helpers import announce, kept, names, releases, special, stamp, tar, view, write
 from tests.support.remote import publish, status
 
 
@@ -165,3 +166,13 @@ def test_a_signal_ends_it_with_status_0(monitor, number):
     monitor.process.send_signal(number)
     assert monitor.wait() == 0
     assert "Traceback" not in monitor.log
+
+
+def test_a_link_that_the_user_added_is_kept_and_the_releases_own_is_not(monitor, remote, target, tmp_path):
+    for number in range(3):
+        announce(remote.root, tar({"model/weights": "2"}, special("model/latest", SYMTYPE, "weights")))
+        monitor.expect("installed")
+        if number == 0:
+            (target / "model/labels").symlink_to(write(tmp_path, {"labels": "mine"}) / "labels")
+    assert [path.name for path in target.glob(".hotserve/kept/*/model/*")] == ["labels"]
+    assert kept(target) == {"model/labels": "mine"}

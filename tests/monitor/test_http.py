@@ -4,7 +4,11 @@ import os
 
 import pytest
 
+from monitor.errors import Interrupted
+from monitor.remotes import open_remote
+from monitor.remotes.base import Stat
 from monitor.report import read_report
+from monitor.settings import Source
 from tests.monitor.helpers import announce, once, tar, view
 from tests.support.remote import FileServer, in_ranges, status
 
@@ -57,6 +61,14 @@ def test_resuming_outlasts_a_busy_server(remote, tmp_path, target):
     answers = [in_ranges(2_000_000), status(503)]
     remote.faults["model.tar"] = lambda handler: (answers.pop(0) if answers else in_ranges(2**30))(handler)
     assert (once(tmp_path, "--remote_path", remote.url).returncode, view(target)) == (0, FILES)
+
+
+@pytest.mark.parametrize("code", [429, 503])
+def test_a_busy_server_does_not_vouch_that_a_file_is_unchanged(remote, code):
+    remote.faults = {"busy": status(code), "signed": status(403)}
+    assert open_remote(Source(remote.url)).stat("signed") == Stat()
+    with pytest.raises(Interrupted, match=str(code)):
+        open_remote(Source(remote.url)).stat("busy")
 
 
 def test_the_rest_of_another_file_is_not_appended(remote, tmp_path, target):

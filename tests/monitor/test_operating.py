@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import pty
 import subprocess
@@ -12,7 +13,7 @@ from contextlib import suppress
 
 import pytest
 
-from monitor import flags
+from monitor import cli, flags
 from monitor.folder import ModelFolder
 from monitor.follow import Follower
 from monitor.remotes import open_remote
@@ -103,6 +104,15 @@ def test_a_models_settings_do_not_leak_into_the_next(tmp_path):
     models = flags.parse([f"--models={path}", "--header=A: 1", "--interval=1"]).models
     assert [(m.interval, m.source.headers) for m in models] == [(3, {"A": "1", "B": "2"}), (2, {"A": "1"})]
     assert "two models would fill" in once(tmp_path, "--models", path).stderr
+
+
+def test_one_models_folder_cannot_lie_in_anothers(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("monitor"), "handlers", [])  # main replaces them
+    text = "[[model]]\nremote_path = '/a'\n[[model]]\nremote_path = '/b'\nlocal_model_name = 'b'"
+    path = write(tmp_path, {"models.toml": text}) / "models.toml"
+    monkeypatch.setattr(cli, "Follower", None)  # a monitor that started would end this process
+    assert cli.main([f"--models={path}", f"--local_path={tmp_path}"]) == 1
+    assert "two models would fill" in capsys.readouterr().err
 
 
 def test_monitors_started_together_spread_over_the_whole_interval(tmp_path, target, monkeypatch):

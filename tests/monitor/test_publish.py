@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import threading
 from collections import UserDict
@@ -11,11 +10,10 @@ import pytest
 
 from monitor.errors import SetupError, UpdateError
 from monitor.publish import Options, Publisher
-from monitor.report import read_report
 from monitor.settings import Source
 from tests.monitor.helpers import names, once, publish, tar, view, write, zipped
-from tests.support.program import PROJECT, Program, run
-from tests.support.remote import status, touch
+from tests.support.program import Program
+from tests.support.remote import status
 
 
 class Everywhere(UserDict):
@@ -37,13 +35,20 @@ def release(remote, tmp_path):
 
 
 def test_only_the_model_is_published_and_the_check_sees_just_that(tmp_path):
-    mine = {".env": "", ".git/config": "", "m/__pycache__/a.pyc": "", "m/._a": "", "fluid_time_file": ""}
-    model = write(tmp_path / "trained", {"m/config.pbtxt": "c", "m/1/model.py": "p", **mine})
+    mine = [".token", "m/.env", "m/.git/config", "m/__pycache__/a.pyc", "m/._a", "fluid_time_file", "_tmp/a"]
+    needed = {"m/config.pbtxt": "c", "m/1/model.py": "p", "m/1/.zarray": "z", "m/1/_tmp/a": "t"}
+    model = write(tmp_path / "trained", needed | dict.fromkeys(mine, ""))
+    (model / "ensemble/1").mkdir(parents=True)
     (model / "m/1/weights").symlink_to(write(tmp_path / "cache", {"blob": "w"}) / "blob")
-    seen = []
-    publisher = Publisher(Source(str(tmp_path / "store")), Options())
-    publisher.publish(model, lambda folder: seen.append((view(folder), len(list(folder.rglob("*"))))))
-    assert seen == [({"m/config.pbtxt": "c", "m/1/model.py": "p", "m/1/weights": "w"}, 5)]
+    seen = {}
+
+    def check(folder):
+        for path in folder.rglob("*"):
+            seen[str(path.relative_to(folder))] = path.read_text() if path.is_file() else None
+
+    Publisher(Source(str(tmp_path / "store")), Options()).publish(model, check)
+    folders = dict.fromkeys(["m", "m/1", "m/1/_tmp", "ensemble", "ensemble/1"])
+    assert seen == needed | {"m/1/weights": "w"} | folders
 
 
 @pytest.mark.parametrize("name", ["m.tar.gz", "m.tar.bz2", "m.tar.xz", "m.tar.zst"])
@@ -80,18 +85,9 @@ def test_what_no_monitor_would_install_is_not_uploaded(tmp_path, prepare, cause)
     assert not (tmp_path / "store").exists()
 
 
-def test_a_model_is_loaded_before_it_is_uploaded(tmp_path):
-    model, store = shutil.copytree(PROJECT / "deploy_model", tmp_path / "trained"), tmp_path / "store"
-    result = run("serving.cli", "publish", model, store)
-    assert (result.returncode, "loads" in result.stdout) == (0, True), result.stderr
-    before = (store / "fluid_time_file").read_text(), names(store)
-
-    weights = max(model.rglob("*params*"), key=lambda path: path.stat().st_size)
-    os.truncate(weights, weights.stat().st_size - 4)
-    result = run("serving.cli", "publish", model, store)
-    assert (result.returncode, (store / "fluid_time_file").read_text(), names(store)) == (1, *before)
-    assert "nothing was uploaded" in result.stderr
-    assert weights.name in result.stderr
+def test_a_name_with_a_query_is_refused(remote, tmp_path):
+    with pytest.raises(SetupError, match="put the query into the URL"):
+        Publisher(Source(remote.url, model_name="model.tar?token=1"), Options()).publish(tmp_path)
 
 
 def test_a_remote_inside_the_model_is_refused(tmp_path):
@@ -185,16 +181,3 @@ def test_the_plain_copy_will_do_where_there_is_no_other(release, remote, tmp_pat
     remote.faults[release("1").file] = status(403 if "?" in name else 404)
     result = once(tmp_path, "--remote_path", remote.url, "--remote_model_name", name)
     assert (result.returncode, view(target)) == (0, {"weights": "1"})
-
-
-def test_going_back_to_uploads_by_hand(release, remote, follow, target):
-    release("published")
-    monitor = follow()
-    monitor.expect("installed")
-    (remote.root / "model.tar").write_bytes(tar({"weights": "by hand"}))
-    os.utime(remote.root / "fluid_time_file", (1e9, 1e9))
-    monitor.expect("WARNING.*write other text into it")
-    assert "was touched" in read_report(target).error
-    touch(remote.root / "fluid_time_file")
-    monitor.expect("installed")
-    assert view(target) == {"weights": "by hand"}

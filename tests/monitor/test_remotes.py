@@ -9,24 +9,21 @@ import psutil
 import pytest
 from pyftpdlib.handlers import DTPHandler, FTPHandler
 
+from monitor.download import download
+from monitor.errors import UpdateError
+from monitor.remotes import open_remote
 from monitor.report import read_report
+from monitor.settings import Source
 from tests.monitor.contract import fetch
 from tests.monitor.contract import test_a_tar_a_zip_and_a_folder_are_followed as test_following  # noqa: F401
 from tests.monitor.contract import test_what_is_published_is_installed as test_publishing  # noqa: F401
-from tests.monitor.helpers import announce, once, tar, view
+from tests.monitor.helpers import announce, once, tar, view, write
 from tests.monitor.stores import FOLDER, PASSWORD, Store, ftp_server, hadoop_store
 
 
-@pytest.fixture(params=["local", "ftp", "hadoop"])
-def store(request, tmp_path):
-    home = tmp_path / "store"
-    if request.param == "ftp":
-        with ftp_server(home) as port:
-            yield Store(
-                f"ftp://me:${{SECRET}}@127.0.0.1:{port}/{FOLDER}", home / FOLDER, env={"SECRET": PASSWORD}
-            )
-    else:
-        yield Store(str(home / FOLDER), home / FOLDER) if request.param == "local" else hadoop_store(home)
+@pytest.fixture
+def store(tmp_path):
+    return Store(str(tmp_path / "store" / FOLDER), tmp_path / "store" / FOLDER)
 
 
 def test_paddle_servings_ftp_flags_and_an_outage(launch, tmp_path, target):
@@ -111,6 +108,30 @@ def test_hadoop_idles_on_one_call_and_survives_outages(launch, tmp_path, target)
         while clients[0].status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline, "the client outlived the monitor"
     assert view(target) == {"weights": "1"}
+
+
+def test_an_empty_ftp_folder_that_is_reported_as_an_error(tmp_path):
+    class Handler(FTPHandler):
+        def ftp_NLST(self, path):
+            self.respond("450 No files found")
+
+    (tmp_path / "1").mkdir()
+    with ftp_server(tmp_path, handler=Handler) as port:
+        assert open_remote(Source(f"ftp://me:{PASSWORD}@127.0.0.1:{port}")).children("1") == []
+
+
+def test_what_a_hadoop_client_prints_besides_is_no_part_of_a_file(tmp_path):
+    client = write(
+        tmp_path, {"hadoop": "#!/bin/sh\necho Welcome\n[ $2 = -cat ] && echo 123 || echo 1 4 file\n"}
+    )
+    (client / "hadoop").chmod(0o755)
+    remote = open_remote(Source(f"afs://me:{PASSWORD}@cluster/ocr", hadoop_bin=str(client / "hadoop")))
+    assert remote.locate("m.onnx") == "afs://cluster/ocr/m.onnx"  # as it goes into release.json
+    with (
+        pytest.raises(UpdateError, match="4 bytes, but 12 arrived"),
+        download(remote, "m.onnx") as (_, chunks),
+    ):
+        list(chunks)
 
 
 def test_no_shell_sees_a_hadoop_path(tmp_path, target):

@@ -124,9 +124,28 @@ def test_limits_hold_before_anything_large_is_written(unpacked, tmp_path, compre
     with pytest.raises(UpdateError, match="more than 1000000 bytes"):
         unpacked(tar({"zeros": "\0" * 2_000_000}, compression=compression), size=1_000_000)
     assert not list(tmp_path.rglob("zeros"))
-    with pytest.raises(UpdateError, match="more than 1 entries"):
-        unpacked(tar(FILES), files=1)
-    assert view(unpacked(tar(FILES), size=1024, files=2)) == FILES
+    with pytest.raises(UpdateError, match="more than 2 entries"):
+        unpacked(tar(FILES), files=2)
+    assert view(unpacked(tar(FILES), size=1024, files=3)) == FILES  # their folder counts too
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ([{"a/" * 50 + "file": ""}], "^the archive has more than 20 entries"),
+        ([special("copy", LNKTYPE, "model/graph")], "more than 1024 bytes"),
+        ([special("copy", SYMTYPE, "model")], "more than 1024 bytes"),
+        (
+            [dict.fromkeys(["a/1", "a/2", "a/3"], ""), *(special(n, SYMTYPE, "a") for n in "bcde")],
+            "20 entries",
+        ),
+        ([special("a/to", SYMTYPE, "../b"), special("b/fro", SYMTYPE, "../a")], "in a circle"),
+        ([special("long", SYMTYPE, "a/" * 5000)], "leads nowhere"),
+    ],
+)
+def test_links_and_unlisted_folders_escape_no_limit(unpacked, parts, cause):
+    with pytest.raises(UpdateError, match=cause):
+        unpacked(tar(FILES, *parts), size=1024, files=20)
 
 
 def test_a_huge_header_is_not_read_into_memory(unpacked):

@@ -1,14 +1,20 @@
 """S3 against moto, Azure against Azurite, and GCS's client against moto."""
 
+import os
 import secrets
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import requests
 
+from monitor.remotes import open_remote
+from monitor.settings import Source
 from tests.monitor.contract import fetch
 from tests.monitor.contract import test_a_tar_a_zip_and_a_folder_are_followed as test_following  # noqa: F401
+from tests.monitor.contract import test_a_touch_announces_an_upload_by_hand_after_a_publish as test_touch  # noqa: F401
 from tests.monitor.contract import test_what_is_published_is_installed as test_publishing  # noqa: F401
 from tests.monitor.helpers import announce, once, tar, view, write
 from tests.remotes.cloud import azure_bucket, azurite, gcs_bucket, s3_bucket, s3_login
@@ -117,6 +123,20 @@ def test_an_s3_download_outlasts_more_breaks_than_obstore_retries(tmp_path, targ
         result = once(tmp_path, "--remote_path=s3://bucket", env=s3_login(server.url))
     assert (result.returncode, view(target)) == (0, files), result.stderr
     assert "resuming at byte" in result.stderr
+
+
+def test_a_slow_upload_is_not_taken_for_silence(tmp_path):
+    def as_s3(handler):
+        for _ in range(15):
+            handler.rfile.read(100_000)
+            time.sleep(0.15)  # the line's speed
+        handler.begin(0, ETag="1")
+
+    (tmp_path / "file").write_bytes(bytes(1_500_000))
+    with FileServer(tmp_path / "s3") as server, mock.patch.dict(os.environ, s3_login(server.url)):
+        server.faults["bucket/file"] = as_s3
+        open_remote(Source("s3://bucket", timeout=1)).write("file", tmp_path / "file")
+    assert server.count("bucket/file", "PUT") == 1
 
 
 def test_without_the_extra_the_install_command_is_named(tmp_path):

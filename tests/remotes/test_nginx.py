@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 from tests.monitor.contract import test_a_tar_a_zip_and_a_folder_are_followed as test_following  # noqa: F401
+from tests.monitor.contract import test_a_touch_announces_an_upload_by_hand_after_a_publish as test_touch  # noqa: F401
 from tests.monitor.contract import test_what_is_published_is_installed as test_publishing  # noqa: F401
 from tests.monitor.helpers import announce, once, publish, tar, view, write
 from tests.monitor.stores import FOLDER, Store
