@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from serving.channel.data import Reply
 from serving.core.declaration import Served
-from serving.core.errors import Cancelled, ServingError, unforeseen
+from serving.core.errors import Cancelled, ServingError, Unavailable, unforeseen
 from serving.core.graph import REQUEST, Graph, Step
 from serving.core.request import Request, Response, Scope
 from serving.core.tensor import NamedTensor
@@ -18,18 +18,24 @@ from serving.router.link import LinkOwner
 
 log = logging.getLogger(__name__)
 
+_MAX_RUNS = 64  # of one step for one stream, so that a burst of replies does not fill the gateway's queue
+_MAX_UNREAD_BYTES = 256 << 20
+_BYTES_PER_REPLY = 1024
+
 
 class Flow:
     """What all of a graph's requests share."""
 
     def __init__(self, graph: Graph, wiring: Wiring) -> None:
         self.wiring = wiring
-        self.followers: defaultdict[str, list[tuple[Step, tuple[str, ...]]]] = defaultdict(list)
+        self.followers: defaultdict[str, list[Step]] = defaultdict(list)
+        self.follows: dict[str, tuple[str, ...]] = {}
         self.streaming: set[str] = set()  # the steps that stream, or follow one that does
         self.answer = graph.answer
         for step in (*graph.in_order(), self.answer):
+            self.follows[step.name] = step.follows
             for name in step.follows:
-                self.followers[name].append((step, step.follows))
+                self.followers[name].append(step)
             if step.name and (step.streams or self.streaming.intersection(step.follows)):
                 self.streaming.add(step.name)
         self.answers_once = self.streaming.isdisjoint(self.answer.follows)
@@ -75,33 +81,44 @@ class GraphRun:
         asyncio.get_running_loop().call_soon(self._done_with_one)
 
     def pass_on(self, name: str, response: Response) -> None:
+        for step in self._flow.followers[name]:
+            unread = self._unread[step.name, name]
+            if unread and len(unread) * _size(response) > _MAX_UNREAD_BYTES:
+                self._fail(_naming(step, Unavailable(f"it has fallen too far behind step {name!r}")))
+                return
+            unread.append(response)
+            self._start_runs(step)
+
+    def _start_runs(self, step: Step) -> None:
         """A stream's replies are each used once, and a single reply by every run of its follower."""
-        streaming = self._flow.streaming
-        for step, follows in self._flow.followers[name]:
-            self._unread[step.name, name].append(response)
-            queues = {source: self._unread[step.name, source] for source in follows}
-            is_repeated = not streaming.isdisjoint(follows)
-            while self.error is None and all(queues.values()):
-                self._run(
-                    step,
-                    {
-                        source: queue[0] if is_repeated and source not in streaming else queue.popleft()
-                        for source, queue in queues.items()
-                    },
-                )
+        streaming, follows = self._flow.streaming, self._flow.follows[step.name]
+        queues = {source: self._unread[step.name, source] for source in follows}
+        is_repeated = not streaming.isdisjoint(follows)
+        while self.error is None and all(queues.values()) and len(self._lines[step.name]) < _MAX_RUNS:
+            replies = {
+                source: queue[0] if is_repeated and source not in streaming else queue.popleft()
+                for source, queue in queues.items()
+            }
+            self._run(step, replies)
 
     def step_ended(self, sink: "_StepSink", error: ServingError | None) -> None:
-        """A step that runs for each reply of a stream keeps the stream's order, whichever run ends first."""
-        sink.has_ended, self._open[sink] = True, None
+        call, self._open[sink] = self._open[sink], None
         if error is not None:
             self._fail(_naming(sink.step, error))
+        self._settle(sink)
+        if call is not None:  # or else it ended while being submitted, and that loop goes on
+            self._start_runs(sink.step)
+        self._done_with_one()
+
+    def _settle(self, sink: "_StepSink") -> None:
+        """A step that runs for each reply of a stream keeps the stream's order, whichever run ends first."""
+        sink.has_ended, self._open[sink] = True, None
         line = deque([sink]) if sink.step.streams else self._lines[sink.step.name]
         while line and line[0].has_ended:
             first = line.popleft()
             del self._open[first]
             if first.last is not None:
                 self.pass_on(first.step.name, first.last)
-        self._done_with_one()
 
     def _run(self, step: Step, replies: Replies) -> None:
         wiring, given = self._flow.wiring, self.call.request
@@ -117,8 +134,13 @@ class GraphRun:
             log.exception("could not pass a reply on")
             self._fail(_naming(step, unforeseen()))
             return
+        sink = _StepSink(self, step)
+        self._open[sink] = None
+        if not step.streams:
+            self._lines[step.name].append(sink)
         if not isinstance(request, Request):
-            self.pass_on(step.name, request or Response(""))
+            sink.last = request or Response("")
+            self._settle(sink)
             return
         request.model, request.label, request.scope = step.model, step.label, self._scope
         request.name, request.priority, request.sequence = given.name, given.priority, given.sequence
@@ -126,23 +148,23 @@ class GraphRun:
         request.deadline = (
             min(given.deadline, time.monotonic() + step.timeout) if step.timeout else given.deadline
         )
-        sink = _StepSink(self, step)
-        self._open[sink] = None
-        if not step.streams:
-            self._lines[step.name].append(sink)
         self._busy += 1
         call = self._owner.submit(request, sink, True)
         if not sink.has_ended:
             self._open[sink] = call
+            self._send_earlier_reply()
 
     def _reply(self, response: Response) -> None:
-        if self._answer is not None:
-            earlier, self._answer = self._answer, None
-            self._send(earlier, is_last=False)
+        self._send_earlier_reply()
         if self._flow.answers_once or not self._open:
             self._answer = response  # it may be the last, and a branch that leads to no output may yet fail
         else:
             self._send(response, is_last=False)
+
+    def _send_earlier_reply(self) -> None:
+        if self._answer is not None and not self._flow.answers_once:
+            earlier, self._answer = self._answer, None
+            self._send(earlier, is_last=False)
 
     def _send(self, response: Response, is_last: bool) -> None:
         served, now = self._served, time.time_ns() // 1000
@@ -191,6 +213,11 @@ class _StepSink:
 
     def end(self, error: ServingError | None) -> None:
         self._run.step_ended(self, error)
+
+
+def _size(response: Response) -> int:
+    tensors = sum(output.tensor.array.nbytes for output in response.outputs)
+    return _BYTES_PER_REPLY + len(response.payload or b"") + tensors
 
 
 def _naming(step: Step, error: ServingError) -> ServingError:

@@ -12,6 +12,7 @@ from tritonclient.utils import InferenceServerException
 
 from tests.releases.helpers import command
 from tests.server.helpers import stamp
+from tests.support import v2
 from tests.support.program import PATIENCE
 from tests.support.server import wait_until
 from tests.support.triton import TritonServer, adder, infer, states, write_model, write_onnx_model
@@ -114,6 +115,11 @@ def server(home):
     )
     write_step(models, "backwards", backwards)
     write_ensemble(models, "ordered", "count x=x > each", "backwards x=each > out")
+    bursts = "[request.get_response_sender().send(reply(x * n), n == 1499) for n in range(1500)]"
+    sent = f'open("{home}/sent", "w").close()'
+    write_step(models, "burst", f"{bursts}; {sent}", more="model_transaction_policy { decoupled: true }")
+    write_step(models, "late", f'await_file("{home}/sent", request); return reply(x)')
+    write_ensemble(models, "bursting", "burst x=x > each", "late x=each > out")
     write_ensemble(models, "rowless", "double x=x > out", rows=0)
     totals = "answer.total = x + (0 if request.flags() & 1 else answer.total); return reply(answer.total)"
     write_step(models, "total", totals, more="sequence_batching { max_sequence_idle_microseconds: 60000000 }")
@@ -187,9 +193,9 @@ def test_a_stream_flows_through_the_later_steps(server):
         client.start_stream(lambda result, error: replies.put(error or result.as_numpy("out")))
         client.async_stream_infer("stream", grpc_input())
         client.stop_stream()  # returns once the request has ended
-    given = list(replies.queue)
-    assert [each.tolist() for each in given if isinstance(each, np.ndarray)] == [[[2, 4]], [[3, 6]], [[4, 8]]]
-    assert (sum("spent" in str(each) for each in given), len(given)) == (1, 4)
+    *given, last = replies.queue
+    assert [each.tolist() for each in given] == [[[2, 4]], [[3, 6]], [[4, 8]]]
+    assert "spent" in str(last)
 
 
 def test_later_steps_keep_a_streams_order_and_its_final_flag(server):
@@ -201,6 +207,11 @@ def test_later_steps_keep_a_streams_order_and_its_final_flag(server):
     assert [each.as_numpy("out")[0, 0] for each in given] == [1, 2, 3]
     finals = [each.get_response().parameters["triton_final_response"].bool_param for each in given]
     assert finals == [False, False, True]
+
+
+def test_a_burst_of_replies_waits_for_a_slower_step(server):
+    events = v2.send(server.port, v2.Call("/v2/models/bursting/generate_stream", {"x": [1, 0]})).events
+    assert [event.get("out") for event in events] == [[n, 0] for n in range(1500)]
 
 
 def test_a_batch_axis_is_added_and_dropped_where_only_one_side_has_it(server):
