@@ -217,7 +217,7 @@ class Verdicts:
         version, kind = self.wanted, self.rejection
         if version is None or version == self.serving:
             raise LookupError(self.reason or "the folder's content is already serving")
-        if kind == "rolled back":
+        if kind == "rolled back" and any(kept.version == version.digest for kept in self.lineage.kept):
             raise LookupError(f"it was rolled back; to undo that, run `hotserve rollback {version.digest}`")
         if kind in ("content", "unfit", "misfit"):
             raise LookupError(f"only the signature and drift checks can be overridden, and {self.reason}")

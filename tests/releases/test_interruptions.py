@@ -52,7 +52,7 @@ def test_a_real_request_that_comes_during_the_vetting_reopens_the_verdict(serve,
     wait_until(lambda: price(server.port) == 2)
 
 
-def test_a_canary_is_one_again_after_a_restart(serve, tmp_path):
+def test_a_canary_is_one_again_after_a_restart_and_its_withdrawal_can_be_undone(serve, tmp_path):
     folder = write_onnx_linear(tmp_path / "model", 1)
     flags = (*ORT, "--canary", "0.0001", "--probation", "600")
     server = serve(folder, *flags)
@@ -63,7 +63,8 @@ def test_a_canary_is_one_again_after_a_restart(serve, tmp_path):
     assert price(server.port) == 1
     server.expect("is a canary")
     assert (price(server.port), server.model()["problem"]) == (1, None)
-    command(server, "promote")
+    command(server, "rollback")
+    command(server, "promote")  # it has never been live, so no rollback can return to it
     assert price(server.port) == 2
 
 

@@ -15,6 +15,7 @@ from serving.channel.sockets import listen_at
 from serving.core.config import Limits
 from serving.core.declaration import Declaration, Served
 from serving.core.errors import Cancelled, InternalError, NotFound
+from serving.core.graph import REQUEST, Graph, Step
 from serving.core.request import Request, SequenceStep
 from serving.core.spec import ModelSpec, TensorSpec
 from serving.core.tensor import NamedTensor, Tensor
@@ -139,3 +140,25 @@ def test_frames_survive_any_split(seed):
         reader.space()[:count], stream = stream[:count], stream[count:]
         received += reader.advance(count)
     assert received == messages
+
+
+@asynchronous
+async def test_a_nested_graph_ends_once_if_its_answer_makes_the_outer_one_fail():
+    def graph(name, *models):
+        steps = tuple(
+            Step(model, model, after=(before,))
+            for before, model in zip((REQUEST, *models), models, strict=False)
+        )
+        declaration = Declaration("paddle", ModelSpec((), ()), rerun="never", graph=Graph(steps))
+        return {"": [Target(Served(name, "", declaration), 1, ())]}
+
+    escaped = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: escaped.append(context))
+    worker = Worker("v")
+    table = {"m": {"": [worker.target()]}, "inner": graph("i", "m"), "outer": graph("o", "inner", "gone")}
+    router = await route(table, worker)
+    router.submit(Request("outer"), outcome := Outcome())
+    worker.channel.send(Reply((await worker.inbox.get()).id, [], None, 0, 0))
+    assert "in step 'gone'" in str(await outcome.get())
+    await asyncio.sleep(0)
+    assert (escaped, router.collect().pending) == ([], [])
