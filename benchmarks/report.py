@@ -19,6 +19,8 @@ def say(text: str) -> None:
 
 
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[object]], note: str = "") -> None:
+    if not (rows := list(rows)):
+        return
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in (head, ["---"] * len(head), *rows)]
     print(f"\n### {title}\n", *lines, f"\n{note}\n" if note else "", sep="\n", flush=True)
 

@@ -51,14 +51,14 @@ class Served(Server):
                 say(f"  {note}")
 
     def rest(self) -> None:
-        """Waits until nothing loads or drains, and the standbys have opened their devices.
+        """Waits until every worker is live or in reserve, and the standbys have opened their devices.
 
         The status does not say the latter, but a standby that is ready uses no CPU.
         """
         deadline = time.monotonic() + PATIENCE
         while True:
             model = self.model()
-            states = [worker["state"] for worker in model["workers"]]
+            states = [worker["state"] for worker in model["workers"] if worker["state"] != "reserve"]
             if set(states) == {"live"} and len(model["standby_pids"]) == len(states):
                 break
             if time.monotonic() > deadline:

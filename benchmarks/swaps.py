@@ -20,7 +20,7 @@ class Swap:
     version: str
     setup: str  # the one that it went live on
     stamped: float
-    at_rest: float  # the old worker has exited, and a new standby is ready
+    at_rest: float  # the old worker has exited or is in reserve, and a new standby is ready
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import Any, Protocol
+from typing import Any
 
 from benchmarks.peers.calls import Unfit
 from benchmarks.peers.loads import Figure, Load, Row
-from benchmarks.peers.servers import Contender
+from benchmarks.peers.servers import Contender, Pair
 from benchmarks.report import Faults, say, table
 
-
-class Pair(Protocol):
-    peer_name: str
-    candidates: Sequence[Any]  # the peer's settings; none if it cannot serve the case
-    warm_up: float  # in measurements' worth, before the peer is first timed
-
-    def ours(self, flags: Sequence[str]) -> contextlib.AbstractContextManager[Contender]: ...
-
-    def peer(self) -> contextlib.AbstractContextManager[Callable[[Any], Contender]]: ...
+_ENGINE_TARGET = 0.9
 
 
 @dataclass
@@ -31,7 +23,7 @@ class Result:
     peer_name: str = ""
     settings: str = ""
     ratios: Sequence[float] = ()  # of each round
-    megabytes: Sequence[float] = ()  # ours and the peer's, after the last round
+    megabytes: Sequence[float] = ()  # ours and the peer's, at their highest under load
 
     @property
     def ratio(self) -> float | None:
@@ -78,22 +70,29 @@ class Bench:
                     for row in (row for row in rows if row.our_flags == flags):
                         with self.checking(row.name):
                             peers = [use(best[row.name])] if use and row.name in best else []
-                            results.append(result := self.alternate(row, [ours, *peers]))
+                            result, *others = self._alternate(row, [ours, *peers])
                             if peers:
                                 result.peer_name, result.settings = pair.peer_name, str(best[row.name])
+                            results += [result, *others]
         return results
 
-    def alternate(self, row: Row, servers: Sequence[Contender]) -> Result:
+    def _alternate(self, row: Row, servers: Sequence[Contender]) -> list[Result]:
         """The first server is ours, and the second, if any, its peer."""
         loads = [self.ready(row, server) for server in servers]
-        rounds = [[load.measure(self.seconds) for load in loads] for _ in range(self.rounds)]
-        megabytes = [server.megabytes() for server in servers]
+        timers = [load.measure for load in loads] + ([row.engine_alone] if row.engine_alone else [])
+        ours, *others = zip(
+            *([time(self.seconds) for time in timers] for _ in range(self.rounds)), strict=True
+        )
+        result = _result(row.name, row.target, ours, others[0] if len(loads) > 1 else ())
+        result.megabytes = [load.peak_megabytes(self.seconds / 5) for load in loads]
         for load in loads:
             load.verify()
-        figures = [Figure(*map(median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
+        figures = filter(None, (result.ours, result.peer))
         say(f"{row.name}: " + " against ".join(f"{_rate(own)}/s at {_cpu(own)} µs" for own in figures))
-        ratios = [own[0].rate / own[1].rate for own in rounds if len(own) > 1]
-        return Result(row.name, row.target, *figures, ratios=ratios, megabytes=megabytes)
+        if not row.engine_alone:
+            return [result]
+        alone = _result(f"{row.name}, against the engine alone", _ENGINE_TARGET, ours, others[-1])
+        return [result, replace(alone, peer_name="No server")]
 
     def _trial(self, pair: Pair, use: Callable[[Any], Contender], rows: Sequence[Row]) -> dict[str, Any]:
         if pair.warm_up:
@@ -112,6 +111,12 @@ class Bench:
                         tried[settings] = load.measure(self.seconds * 0.5).rate
                         say(f"  {row.name}, {pair.peer_name} with {settings}: {tried[settings]:,.0f}/s")
         return {row.name: max(own, key=own.__getitem__) for row in rows if (own := rates[_work(row)])}
+
+
+def _result(name: str, target: float | None, ours: Sequence[Figure], peer: Sequence[Figure]) -> Result:
+    medians = [Figure(*map(median, zip(*rounds, strict=True))) for rounds in (ours, peer) if rounds]
+    ratios = [own.rate / other.rate for own, other in zip(ours, peer, strict=False)]
+    return Result(name, target, *medians, ratios=ratios)
 
 
 def _work(row: Row) -> tuple[int, int, bool]:
@@ -153,5 +158,4 @@ def print_results(title: str, results: Sequence[Result], note: str = "") -> None
         ]
         for own in results
     ]
-    if rows:
-        table(title, head, rows, f"Where a cell has two figures, hotserve's comes first. {note}".strip())
+    table(title, head, rows, f"Where a cell has two figures, hotserve's comes first. {note}".strip())

@@ -1,11 +1,12 @@
 """Load from h2load, on loopback. It keeps no replies, so each is judged by its status and its size."""
 
 import contextlib
+import itertools
 import math
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from benchmarks.peers.calls import Call, Unfit
 from tests.support.program import PATIENCE
 
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6}
+_PACE_ERROR = 0.03
 
 
 class Run(NamedTuple):
@@ -43,32 +45,40 @@ def send(port: int, calls: Sequence[Call], sizes: Sequence[int], clients: int, c
         running = [stack.enter_context(_h2load(port, call, clients, f"-n{each}")) for call in calls]
         reports = [_Report(process) for process in running]
     for call, size, report in zip(calls, sizes, reports, strict=True):
-        if report.successes != each:
-            raise Unfit(f"{each - report.successes} of {each} requests failed")
-        if abs(report.data_bytes - each * size) > each * call.size_varies_by:
-            raise Unfit(f"{each} replies of {size} bytes came to {report.data_bytes} bytes")
+        report.check(call, size, each)
     return Run(each * len(calls), each * len(calls) / max(report.seconds for report in reports))
 
 
 @contextlib.contextmanager
 def paced(
-    port: int, call: Call, size: int, clients: int, rate: float, seconds: float
-) -> Iterator[list[Timeline]]:
-    """Offers `rate` a second while the block runs, which ends after `seconds` with the list filled.
+    port: int, call: Call, size: int, rate: float, seconds: float, gap: float | None = None
+) -> Iterator[Callable[[], Timeline]]:
+    """Offers `rate` requests a second, however slow the replies. Yields a function that waits for the end.
 
-    A client has one request out at a time, and catches up after a late reply. Refusals are the caller's to judge.
+    Clients arrive evenly. Each sends a request every `gap` seconds, or just one if there is no gap.
+    Whether a refusal is acceptable is for the caller to say.
     """
+    clients = math.ceil(rate * (gap or seconds))
+    count = clients * (math.ceil(seconds / gap) if gap else 1)
+    # h2load starts a whole number of clients every whole number of milliseconds.
+    period = next(
+        ms for ms in itertools.count(1) if abs(round(due := rate * ms / 1000) - due) < _PACE_ERROR * due
+    )
     with tempfile.NamedTemporaryFile() as log:
-        flags = f"--rps={rate / clients}", f"-D{seconds * 1000:.0f}ms", f"--log-file={log.name}"
+        flags = [f"-n{count}", f"-r{min(clients, round(rate * period / 1000))}", f"--rate-period={period}ms"]
+        flags += [f"--log-file={log.name}", *([f"--rps={1 / gap}"] if gap else [])]
+
+        def finish() -> Timeline:
+            report = _Report(process, seconds + PATIENCE)
+            sent, status, latency = np.loadtxt(log.name, "int64", usecols=(0, 1, 2), ndmin=2).T
+            if missing := count - np.count_nonzero(status > 0):
+                raise Unfit(f"{missing} of {count} requests got no reply")
+            if report.successes == count:
+                report.check(call, size, count)
+            return Timeline(sent / 1e6, status, latency / 1e6)
+
         with _h2load(port, call, clients, *flags) as process:
-            yield (result := [])
-            report = _Report(process)
-        sent, status, latency = np.loadtxt(log.name, "int64", usecols=(0, 1, 2), ndmin=2).T
-    if report.errored:
-        raise Unfit(f"{report.errored} requests got no reply")
-    if not (status != 200).any() and not 0 <= report.data_bytes - len(status) * size <= clients * size:
-        raise Unfit(f"{len(status)} replies of {size} bytes came to {report.data_bytes} bytes")
-    result.append(Timeline(sent / 1e6, status, latency / 1e6))
+            yield finish
 
 
 @contextlib.contextmanager
@@ -91,14 +101,19 @@ def _h2load(port: int, call: Call, clients: int, *flags: str) -> Iterator[subpro
 
 
 class _Report:
-    def __init__(self, process: subprocess.Popen[str]) -> None:
+    def __init__(self, process: subprocess.Popen[str], limit: float = PATIENCE) -> None:
         try:
-            text = process.communicate(timeout=PATIENCE)[0]
+            text = process.communicate(timeout=limit)[0]
         except subprocess.TimeoutExpired:
-            raise Unfit(f"the replies took more than {PATIENCE} s") from None
-        pattern = r"finished in ([\d.]+)(\w+),.* (\d+) succeeded.* (\d+) errored.* (\d+) 2xx.*\((\d+)\) data"
+            raise Unfit(f"the replies took more than {limit:g} s") from None
+        pattern = r"finished in ([\d.]+)(\w+),.* (\d+) succeeded.* (\d+) 2xx.*\((\d+)\) data"
         if not (found := re.search(pattern, text, re.DOTALL)):
             raise RuntimeError(f"h2load gave no report:\n{text}")
         self.seconds = float(found[1]) * _SECONDS[found[2]]
-        self.successes = min(int(found[3]), int(found[5]))
-        self.errored, self.data_bytes = int(found[4]), int(found[6])
+        self.successes, self.data_bytes = min(int(found[3]), int(found[4])), int(found[5])
+
+    def check(self, call: Call, size: int, count: int) -> None:
+        if self.successes != count:
+            raise Unfit(f"{count - self.successes} of {count} requests failed")
+        if abs(self.data_bytes - count * size) > count * call.size_varies_by:
+            raise Unfit(f"{count} replies of {size} bytes came to {self.data_bytes} bytes")

@@ -3,7 +3,8 @@
 import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Row:
     target: float | None = None
     streamed: tuple[Arrays, Arrays] | None = None  # inputs and answers, for perf_analyzer
     our_flags: tuple[str, ...] = ()
+    engine_alone: Callable[[float], "Figure"] | None = None  # takes seconds; it is timed in the same rounds
 
 
 class Figure(NamedTuple):
@@ -38,36 +40,37 @@ class Load:
         self.row, self.server = row, server
         self.port = server.grpc_port if row.calls[0].is_grpc else server.port
         self.sizes = self.verify()
-        self._rate = 0.0
+        self.rate = 0.0
 
     def verify(self) -> list[int]:
         return [call.verify(self.port) for call in self.row.calls]
 
-    def warm(self, seconds: float) -> float:
-        """Sends ever longer runs, and returns the rate of the last."""
-        if self.row.streamed:
-            return self.measure(seconds).rate
+    def warm(self, seconds: float) -> None:
+        """Sends ever longer runs. The last one's rate sets the count of the next measurement."""
         count, spent = self.row.clients, 0.0
-        while True:
+        while spent < 0.8 * seconds and not self.row.streamed:
             run = self._send(count)
-            spent += run.count / run.rate
-            if spent > 0.8 * seconds:
-                return run.rate
+            spent, self.rate = spent + run.count / run.rate, run.rate
             count = min(count * 10, int(run.rate * max(seconds - spent, seconds / 2)))
 
     def measure(self, seconds: float) -> Figure:
-        before = self.server.cpu_seconds()
-        run = (
-            self._stream(*self.row.streamed, seconds)
-            if self.row.streamed
-            else self._send(self._rate * seconds)
-        )
+        before, streamed = self.server.cpu_seconds(), self.row.streamed
+        run = self._stream(*streamed, seconds) if streamed else self._send(self.rate * seconds)
+        self.rate = run.rate
         return Figure(run.rate, (self.server.cpu_seconds() - before) / run.count)
 
+    def peak_megabytes(self, seconds: float) -> float:
+        """In a run of its own, since reading a process's memory map holds the process up."""
+        with ThreadPoolExecutor(1) as pool:
+            run = pool.submit(self.measure, seconds)
+            peak = self.server.megabytes()
+            while wait([run], 0.05).not_done:
+                peak = max(peak, self.server.megabytes())
+        run.result()
+        return peak
+
     def _send(self, count: float) -> h2load.Run:
-        run = h2load.send(self.port, self.row.calls, self.sizes, self.row.clients, max(1, int(count)))
-        self._rate = run.rate
-        return run
+        return h2load.send(self.port, self.row.calls, self.sizes, self.row.clients, max(1, int(count)))
 
     def _stream(self, inputs: Arrays, answers: Arrays, seconds: float) -> h2load.Run:
         """perf_analyzer itself compares every reply with `answers`, byte for byte."""
@@ -85,6 +88,6 @@ class Load:
                 "--stability-percentage=999",
             )
         found = re.search(r"Request count: (\d+)\s.*?Throughput: ([\d.e+]+)", done.stdout, re.DOTALL)
-        if done.returncode or not found:
+        if done.returncode or not found or not int(found[1]):
             raise Unfit(f"perf_analyzer: {(done.stdout + done.stderr)[-400:]}")
         return h2load.Run(int(found[1]), float(found[2]))

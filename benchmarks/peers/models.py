@@ -1,13 +1,14 @@
 """Model repositories in Triton's layout, with inputs and their right answers."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.peers.calls import MODEL
+from benchmarks.workload import Arrays
 from tests.support.triton import write_onnx_model, write_python_model
 
 
@@ -46,7 +47,7 @@ class TritonPythonModel:
     def execute(self, requests):
         xs = [pb_utils.get_input_tensor_by_name(request, "x").as_numpy() for request in requests]
 {body}
-        return [pb_utils.InferenceResponse([pb_utils.Tensor("y", y)]) for y in ys]
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("{output}", y)]) for y in ys]
 """
 
 
@@ -58,6 +59,7 @@ class PythonModel(NamedTuple):
     expression: str  # of x
     setup: str = ""
     joins: bool = False  # it computes a batch at once
+    output: str = "y"
 
     def write(self, folder: Path, settings: TritonSettings | None, name: str = MODEL) -> None:
         body = f"ys = [{self.expression} for x in xs]"
@@ -66,16 +68,20 @@ class PythonModel(NamedTuple):
                 f"x = xs[0] if len(xs) == 1 else np.concatenate(xs)\nrows, ys = {self.expression}, []\n"
                 "for x in xs:\n    ys.append(rows[: len(x)])\n    rows = rows[len(x) :]"
             )
-        code = _MODEL_PY.format(setup=self.setup, body=textwrap.indent(body, " " * 8))
+        code = _MODEL_PY.format(setup=self.setup, output=self.output, body=textwrap.indent(body, " " * 8))
         config = f'backend: "python"\n{self.signature()}{settings.config() if settings else ""}'
         write_python_model(folder, name, config, code)
 
     def signature(self) -> str:
-        return f'max_batch_size: 16\ninput [{{ name: "x" {self.x} }}]\noutput [{{ name: "y" {self.y} }}]\n'
+        tensors = f'input [{{ name: "x" {self.x} }}]\noutput [{{ name: "{self.output}" {self.y} }}]\n'
+        return f"max_batch_size: 16\n{tensors}"
 
-    def repository(self, batching: bool) -> Repository:
-        """The same file on both servers. hotserve gets one instance, which is a config's default."""
-        return lambda folder, settings: self.write(folder, settings or TritonSettings(1, batching))
+
+def several(models: Mapping[str, PythonModel], batching: bool) -> Repository:
+    """The same files on both servers. hotserve gets one instance of each, which is a config's default."""
+    return lambda folder, settings: [
+        model.write(folder, settings or TritonSettings(1, batching), name) for name, model in models.items()
+    ]
 
 
 def tensor(kind: str, *dims: int) -> str:
@@ -90,7 +96,20 @@ UPPER = PythonModel(
 )
 
 
-def strings(count: int) -> tuple[dict, dict]:
+DOUBLE = PythonModel(tensor("FP32", -1), tensor("FP32", -1), "x * 2")
+
+
+def floats(count: int) -> Arrays:
+    """They take as many digits in JSON as real data does."""
+    return {"x": np.random.default_rng(0).random((1, count), "float32")}
+
+
+def doubled(count: int) -> tuple[Arrays, Arrays]:
+    inputs = floats(count)
+    return inputs, {"y": inputs["x"] * 2}
+
+
+def strings(count: int) -> tuple[Arrays, Arrays]:
     texts = [f"request number {index} of the benchmark".encode() for index in range(count)]
     return {"x": np.array([texts], object)}, {"y": np.array([[text.upper() for text in texts]], object)}
 

@@ -1,11 +1,15 @@
 """The servers under test, behind one interface. Each runs on loopback, from a scratch folder."""
 
 import contextlib
+import functools
+import subprocess
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -24,6 +28,7 @@ class Contender:
     pid: int
     port: int
     grpc_port: int
+    launched: float  # as time.monotonic() counts
     own: AnyServer | None = None  # if it is hotserve
 
     def processes(self) -> list[psutil.Process]:
@@ -40,9 +45,7 @@ class Contender:
     def settle(self, send: Callable[[], object]) -> None:
         """Sends requests until hotserve has chosen how to run every model, and nothing loads."""
         deadline = time.monotonic() + _TUNING_SECONDS
-        while self.own and not all(
-            worker["state"] == "live" and worker["settled"] for worker in self.workers()
-        ):
+        while not self.is_settled():
             if time.monotonic() > deadline:
                 say(f"hotserve has NOT finished tuning after {_TUNING_SECONDS:g} s")
                 return
@@ -55,9 +58,10 @@ class Contender:
         while used + 0.015 < (used := self.cpu_seconds()) and time.monotonic() < deadline:
             time.sleep(0.1)
 
-    def workers(self) -> list[dict]:
+    def is_settled(self) -> bool:
         models = self.own.status()["models"] if self.own else []
-        return [worker for model in models for worker in model["workers"] if worker["state"] != "reserve"]
+        workers = [worker for model in models for worker in model["workers"] if worker["state"] != "reserve"]
+        return all(worker["state"] == "live" and worker["settled"] for worker in workers)
 
     def _total(self, of: Callable[[psutil.Process], float]) -> float:
         total = 0.0
@@ -74,47 +78,71 @@ def scratch() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def running(server: AnyServer, grpc_port: int, started: str | None) -> Iterator[Contender]:
+def hotserve(launch: Callable[[], AnyServer], started: str | None = None) -> Iterator[Contender]:
+    """`started` is the line of its log to wait for."""
+    launched, server = time.monotonic(), launch()
     try:
         if started:
             server.expect(started)
-        yield Contender(server.process.pid, server.port, grpc_port, server)
+        yield Contender(server.process.pid, server.port, getattr(server, "grpc_port", 0), launched, server)
     finally:
         server.kill()
 
 
-class TritonPair:
-    """A repository, for hotserve and for the real Triton."""
+class Pair(ABC):
+    """The same work, for hotserve and for a peer."""
 
+    peer_name = ""
+    candidates: Sequence[Any] = ()  # the peer's settings; none if no peer can serve the case
+    warm_up = 0.0  # in measurements' worth, before the peer is first timed
+
+    @abstractmethod
+    def ours(self, flags: Sequence[str]) -> contextlib.AbstractContextManager[Contender]: ...
+
+    def start_peer(self, settings: Any) -> contextlib.AbstractContextManager[Contender]:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def peer(self) -> Iterator[Callable[[Any], Contender]]:
+        """Yields a function that gives the peer with these settings, in place of the one before."""
+        with contextlib.ExitStack() as stack:
+
+            @functools.lru_cache(maxsize=1)
+            def use(settings: Any) -> Contender:
+                stack.close()
+                return stack.enter_context(self.start_peer(settings))
+
+            yield use
+
+
+class TritonPair(Pair):
     peer_name = "Triton"
-    warm_up = 0.0
 
-    def __init__(self, repository: Repository, candidates: Sequence[TritonSettings]) -> None:
+    def __init__(self, repository: Repository, candidates: Sequence[Any]) -> None:
         self.repository, self.candidates = repository, candidates
 
     @contextlib.contextmanager
     def ours(self, flags: Sequence[str]) -> Iterator[Contender]:
         with scratch() as home:
             self.repository(home / "models", None)
-            server = TritonServer(home / "models", home, *flags)
-            with running(server, server.grpc_port, "Started HTTPService") as contender:
-                yield contender
+            with hotserve(
+                lambda: TritonServer(home / "models", home, *flags), "Started HTTPService"
+            ) as server:
+                yield server
 
     @contextlib.contextmanager
-    def peer(self) -> Iterator[Callable[[TritonSettings], Contender]]:
-        """Yields a function that gives the peer with these settings, in place of the one before."""
-        triton.install()
-        with contextlib.ExitStack() as stack:
-            current: dict[TritonSettings, Contender] = {}
+    def start_peer(self, settings: TritonSettings) -> Iterator[Contender]:
+        _install_triton()
+        with scratch() as home:
+            self.repository(home / "models", settings)
+            launched = time.monotonic()
+            with triton.RealTriton(home / "models", home / "log") as server:
+                yield Contender(server.process.pid, server.port, server.grpc_port, launched)
 
-            def use(settings: TritonSettings) -> Contender:
-                if settings not in current:
-                    current.clear()
-                    stack.close()
-                    home = stack.enter_context(scratch())
-                    self.repository(home / "models", settings)
-                    server = stack.enter_context(triton.RealTriton(home / "models", home / "log"))
-                    current[settings] = Contender(server.process.pid, server.port, server.grpc_port)
-                return current[settings]
 
-            yield use
+@functools.cache
+def _install_triton() -> None:
+    """With bytecode, as hotserve's packages have, or its models would start slower than they need."""
+    triton.install()
+    python = triton.ROOT / "python"
+    subprocess.run([python / "bin/python", "-I", "-m", "compileall", "-qq", *python.glob("lib/python3.??")])
