@@ -158,7 +158,7 @@ async def test_a_nested_graph_ends_once_if_its_answer_makes_the_outer_one_fail()
     table = {"m": {"": [worker.target()]}, "inner": graph("i", "m"), "outer": graph("o", "inner", "gone")}
     router = await route(table, worker)
     router.submit(Request("outer"), outcome := Outcome())
-    worker.channel.send(Reply((await worker.inbox.get()).id, [], None, 0, 0))
+    worker.channel.send(Reply((await worker.inbox.get()).id, [], None, 0, 0, last=True))
     assert "in step 'gone'" in str(await outcome.get())
     await asyncio.sleep(0)
     assert (escaped, router.collect().pending) == ([], [])
