@@ -2,6 +2,9 @@
 
 import http.client
 import json
+import os
+import subprocess
+import sys
 import tempfile
 import threading
 from collections import Counter
@@ -42,6 +45,20 @@ def archive(
         )
         (made,) = export.iterdir()
         return made.replace(store / (file or made.name))
+
+
+def workflow_archive(store: Path, name: str, dag: dict, models=None, functions: str | None = None) -> Path:
+    """`functions` is the handler file's text. The archive arrives by one rename."""
+    store.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=store.parent) as scratch:
+        Path(scratch, "spec.yaml").write_text(
+            yaml.safe_dump({"models": models or {}, "dag": dag}, sort_keys=False)
+        )
+        Path(scratch, "nodes.py").write_text(functions or (HANDLERS / "nodes.py").read_text())
+        flags = ["--workflow-name", name, "--spec-file", "spec.yaml", "--handler", "nodes.py"]
+        archiver = Path(sys.executable).with_name("torch-workflow-archiver")
+        subprocess.run([archiver, *flags], cwd=scratch, env=os.environ | {"TMPDIR": scratch}, check=True)
+        return Path(scratch, f"{name}.war").replace(store / f"{name}.war")
 
 
 def adder_archive(store: Path) -> Path:
@@ -89,6 +106,9 @@ class Client:
         headers = (headers or {}) | ({"X-Do": do} if do else {})
         return self.send("inference", "POST", f"/predictions/{model}", body, headers)
 
+    def flow(self, workflow: str, body=None, headers=None) -> Reply:
+        return self.send("inference", "POST", f"/wfpredict/{workflow}", body, headers)
+
     def manage(self, method: str, url: str, body=None, headers=None) -> Reply:
         return self.send("management", method, url, body, headers)
 
@@ -112,7 +132,7 @@ class Client:
             return list(stub(iter([given(**each) for each in calls or [fields]]), PATIENCE, metadata))
 
     @contextmanager
-    def under_load(self, model: str, clients: int = 4):
+    def under_load(self, model: str, clients: int = 4, route: str = "predictions"):
         """Yields how often each status and version was seen. It ends with the block."""
         seen, stop = [Counter() for _ in range(clients)], threading.Event()
 
@@ -122,7 +142,7 @@ class Client:
             ) as link:
                 while not stop.wait(0.002):
                     try:
-                        link.request("POST", f"/predictions/{model}", b"", {"X-Do": "version"})
+                        link.request("POST", f"/{route}/{model}", b"", {"X-Do": "version"})
                         reply = link.getresponse()
                         mine[reply.status, reply.read().decode()] += 1
                     except (OSError, http.client.HTTPException) as error:

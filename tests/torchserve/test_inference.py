@@ -85,7 +85,7 @@ def test_bad_requests_are_told_why(server):
     assert (cut.status, "malformed" in cut.json()["message"]) == (400, True)
     assert server.predict("%ff%00").json()["type"] == "ModelNotFoundException"
     assert server.predict("probe/9").json()["type"] == "ModelVersionNotFoundException"
-    assert server.send("inference", "POST", "/wfpredict/w").status == 501
+    assert server.flow("w").json()["type"] == "WorkflowNotFoundException"
 
 
 def test_a_handler_sets_its_own_status_and_headers(server):
@@ -107,6 +107,7 @@ def test_a_dead_or_hung_worker_is_replaced(server):
     for do, status in (("die", 507), ("hang", 500)):
         reply = server.predict("frail", do=do)
         assert (reply.status, reply.json()["message"]) == (status, "Worker died.")
+        assert server.send("inference", "GET", "/ping").status == 200  # or a probe would restart the server
         assert server.predict("frail", do="str").body.decode() == "héllo"
 
 

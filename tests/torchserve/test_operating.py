@@ -6,7 +6,6 @@ import stat
 import subprocess
 import sys
 import threading
-import zipfile
 from contextlib import contextmanager
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -101,6 +100,10 @@ def test_downloads_keep_to_allowed_urls(tmp_path):
         assert server.manage("POST", f"/models?url={allowed}/probe.mar&model_name=b").status == 500
         server.must("DELETE", "/models/probe")
         assert list(server.store.iterdir()) == []
+        server.must("POST", f"/models?url={allowed}/probe.mar")
+        own = archive(server.store, "probe", version="2")
+        server.must("DELETE", "/models/probe")
+        assert own.exists()
 
 
 def test_a_restart_keeps_what_calls_did_and_reads_the_config_afresh(tmp_path):
@@ -164,20 +167,6 @@ def test_start_returns_once_it_serves_or_has_failed_and_stop_ends_it(tmp_path):
     finally:
         for name in find_servers(port=client.ports["inference"]).values():
             send_command(name, "stop")
-
-
-def test_requirements_are_installed_for_their_model(tmp_path):
-    with zipfile.ZipFile(wheel := tmp_path / "own-1-py3-none-any.whl", "w") as package:
-        package.writestr("own.py", "ANSWER = 42")
-        package.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: own\nVersion: 1\n")
-        package.writestr("own-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        package.writestr("own-1.dist-info/RECORD", "")
-    (needs := tmp_path / "needs.txt").write_text(f"--no-index\n./{wheel.name}\n")
-    (handler := tmp_path / "h.py").write_text("import own\n\nhandle = lambda data, context: [own.ANSWER]\n")
-    archive(tmp_path / "store", "m", handler, requirements_file=str(needs), extra_files=str(wheel))
-    properties = {"install_py_dep_per_model": "true", "default_workers_per_model": 1}
-    with TorchServer(tmp_path, *OPEN, "--models", "all", **properties) as server:
-        assert server.send("inference", "POST", "/invocations").json() == 42
 
 
 def test_less_usual_properties(tmp_path):

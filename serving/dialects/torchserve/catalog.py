@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from serving.dialects.torchserve.messages import Register
 from serving.dialects.torchserve.model_config import ModelSettings
 from serving.dialects.torchserve.registry import Registration, Registry
 from serving.dialects.torchserve.settings import Settings
-from serving.dialects.torchserve.store import Store
+from serving.dialects.torchserve.store import Identity, Store
 
 log = logging.getLogger(__name__)
 
@@ -34,43 +35,61 @@ class Catalog:
         self.settings = settings
         self.fleet = fleet
         self.gpus = config.gpus
-        self.store = Store(settings.properties)
+        properties = settings.properties
+        self.store = Store(properties.model_store, properties, "Model not found at")
+        self.workflow_store = Store(
+            properties.workflow_store, properties, "Workflow not found in workflow store"
+        )
         state = Path(config.state_folder, "torchserve")
         self.registry = Registry(state / "registrations.json", self.store.folder, settings.restores)
-        self._root = state / "archives"  # a link for each registration, and the folder that it leads to
-        self._root.mkdir(parents=True, exist_ok=True)
+        self.root = state / "archives"  # a link for each registration, and the folder that it leads to
+        self.root.mkdir(parents=True, exist_ok=True)
         self._prepare = partial(
-            archive.prepare, root=self._root, server=settings, request_timeout=config.limits.request_timeout
+            archive.prepare, root=self.root, server=settings, request_timeout=config.limits.request_timeout
         )
 
     async def add(self, call: Register, at_start: bool) -> Registration:
         """It has no workers yet. A failure leaves no download behind."""
+        if call.url.endswith(".war"):
+            raise invalid_model(f"{call.url} is a workflow; register it with POST /workflows.")
         path, is_downloaded = await asyncio.to_thread(self.store.obtain, call.url, at_start)
+        identity = await asyncio.to_thread(self.store.identity, path)
         try:
-            identity = await asyncio.to_thread(self.store.identity, path)
-            folder, settings = await asyncio.to_thread(self._prepare, path, call)
-            if self.registry.get(settings.name, settings.version):
+            folder, settings = await self.unpack(path, call)
+            if message := self._conflict(settings):
                 await asyncio.to_thread(disk.remove, folder)
-                message = f"Model version {settings.version} is already registered for model {settings.name}"
                 raise refusal(409, "ConflictStatus", message)
         except ServingError:
             if is_downloaded:
-                path.unlink(missing_ok=True)
+                self.discard_download(str(path), identity)
             raise
         key = self.registry.free_key(settings.name, call.url)
         registration = Registration(key, call, str(path), is_downloaded, at_start, settings, identity)
         self.registry.add(registration)
-        await self._link(registration, folder)
+        await remove_folders(self.link(registration, folder))
         return registration
 
-    async def remove(self, registration: Registration) -> None:
-        """Its requests that were accepted are still answered."""
-        self.registry.remove(registration)
-        self.apply(registration.name)
-        if registration.is_downloaded and all(other.path != registration.path for other in self.registry):
-            Path(registration.path).unlink(missing_ok=True)
-        await self._link(registration, None)
-        await self.fleet.settled(registration.name)
+    async def unpack(self, path: Path, call: Register) -> tuple[Path, ModelSettings]:
+        return await asyncio.to_thread(self._prepare, path, call)
+
+    async def remove(self, *registrations: Registration) -> None:
+        """Their requests that were accepted are still answered."""
+        folders = []
+        for registration in registrations:
+            self.registry.remove(registration)
+            self.apply(registration.name)
+            if registration.is_downloaded:
+                self.discard_download(registration.path, registration.identity)
+            folders += self.link(registration, None)
+        await remove_folders(folders)
+        for registration in registrations:
+            await self.fleet.settled(registration.name)
+
+    def discard_download(self, path: str, identity: Identity) -> None:
+        """Unless something uses it, or someone has put a file of their own in its place."""
+        in_use = {each.path for each in self.registry} | {e.path for e in self.registry.workflows.values()}
+        if path not in in_use and self.store.identity(Path(path)) == identity:
+            Path(path).unlink(missing_ok=True)
 
     async def reread(self, registration: Registration) -> None:
         """Unpacks its archive again, as a new revision of its track."""
@@ -78,7 +97,7 @@ class Catalog:
         identity = await asyncio.to_thread(self.store.identity, path)
         problem = None
         try:
-            folder, settings = await asyncio.to_thread(self._prepare, path, registration.call)
+            folder, settings = await self.unpack(path, registration.call)
             rival = self.registry.get(settings.name, settings.version)
             if settings.name != registration.name or rival not in (None, registration):
                 await asyncio.to_thread(disk.remove, folder)
@@ -86,7 +105,7 @@ class Catalog:
                     raise invalid_model(f"it now holds the model {settings.name}, not {registration.name}")
                 log.info("%s now holds version %s, which is registered already", path, settings.version)
             elif registration in self.registry:
-                await self._link(registration, folder)
+                await remove_folders(self.link(registration, folder))
                 if not registration.min_workers or registration.is_awaited:
                     registration.settings = settings
             else:
@@ -95,6 +114,7 @@ class Catalog:
             problem = str(error)
             if not registration.min_workers:  # else its track says so
                 log.error("model %r keeps its earlier archive: %s", registration.name, problem)
+        registration.is_downloaded &= identity == registration.identity
         registration.identity, registration.by_operator = identity, False
         registration.archive_problem, registration.load_problem = problem, None
 
@@ -121,9 +141,26 @@ class Catalog:
         """For the start, when nothing is being unpacked."""
         links = [self._link_path(each) for each in self.registry]
         in_use = {path.name for link in links for path in (link, link.resolve())}
-        for entry in self._root.iterdir():
+        for entry in self.root.iterdir():
             if entry.name not in in_use:
                 disk.remove(entry)
+
+    def link(self, registration: Registration, folder: Path | None) -> list[Path]:
+        """Gives the folder that it had, if any, for the caller to remove."""
+        link = self._link_path(registration)
+        before = [link.resolve()] if link.is_symlink() else []
+        if folder is None:
+            link.unlink(missing_ok=True)
+        else:
+            disk.flip(link, folder)
+        return before
+
+    def _conflict(self, settings: ModelSettings) -> str | None:
+        if (default := self.registry.get(settings.name, "")) and default.workflow:
+            return f"Model {settings.name} is a step of workflow {default.workflow}"
+        if self.registry.get(settings.name, settings.version):
+            return f"Model version {settings.version} is already registered for model {settings.name}"
+        return None
 
     def _track(self, registration: Registration) -> Track:
         problem = registration.archive_problem
@@ -131,7 +168,7 @@ class Catalog:
             self._link_path(registration),
             layout.Unusable(problem) if problem else layout,
             partial(self._slots, registration.min_workers, registration.name),
-            revision=registration.identity,
+            revision=(registration.identity, msgspec.json.encode(registration.call)),
             origin=Path(registration.path),
             by_operator=registration.by_operator,
             awaited=registration.is_awaited,
@@ -149,17 +186,12 @@ class Catalog:
         )
 
     def _link_path(self, registration: Registration) -> Path:
-        return self._root / _digest(f"{registration.name}\0{registration.key}")
+        return self.root / _digest(f"{registration.name}\0{registration.key}")
 
-    async def _link(self, registration: Registration, folder: Path | None) -> None:
-        link = self._link_path(registration)
-        before = link.resolve() if link.is_symlink() else None
-        if folder is None:
-            link.unlink(missing_ok=True)
-        else:
-            disk.flip(link, folder)
-        if before is not None:
-            await asyncio.to_thread(disk.remove, before)
+
+async def remove_folders(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        await asyncio.to_thread(disk.remove, folder)
 
 
 def _digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The documents that list and describe models."""
+"""The documents that list and describe models and workflows."""
 
 import contextlib
 import time
@@ -8,18 +8,53 @@ import psutil
 
 from serving.core.fleet import ModelState, WorkerState
 from serving.dialects.torchserve.catalog import Catalog, track_of
-from serving.dialects.torchserve.messages import Describe, List
-from serving.dialects.torchserve.registry import Registration, Registry
+from serving.dialects.torchserve.messages import WORKFLOWS, Describe, List
+from serving.dialects.torchserve.registry import Registration, Registry, Workflow
 
 _PAGE = 100
 _FIRST_WORKER_ID = 9000
 
 
 def list_models(registry: Registry, call: List) -> dict[str, Any]:
-    names, first = sorted(registry.models), call.next_page_token
+    return _page("model", {name: registry.find(name, "").call.url for name in registry.models}, call)
+
+
+def list_workflows(registry: Registry, call: List) -> dict[str, Any]:
+    return _page("workflow", {name: each.call.url for name, each in registry.workflows.items()}, call)
+
+
+def _page(kind: str, urls: dict[str, str], call: List) -> dict[str, Any]:
+    first = call.next_page_token
     end = first + (min(call.limit, _PAGE) or _PAGE)
-    models = [{"modelName": name, "modelUrl": registry.find(name, "").call.url} for name in names[first:end]]
-    return ({"nextPageToken": str(end)} if end <= len(names) else {}) | {"models": models}
+    entries = [{f"{kind}Name": name, **_if_any(f"{kind}Url", urls[name])} for name in sorted(urls)[first:end]]
+    return ({"nextPageToken": str(end)} if end <= len(urls) else {}) | {f"{kind}s": entries}
+
+
+def _if_any(key: str, value: object) -> dict[str, object]:
+    return {key: value} if value else {}
+
+
+def describe_workflow(workflow: Workflow, overview: list[ModelState]) -> list[dict[str, Any]]:
+    plan = workflow.planned
+    names = [WORKFLOWS + plan.name, *(model for model, _ in plan.graph.routes)]
+    problems = [
+        track.problem if state.name == names[0] else f"{state.name}: {track.problem}"
+        for state in overview
+        for track in state.tracks
+        if state.name in names and track.problem
+    ]
+    return [
+        {
+            "workflowName": plan.name,
+            "workflowUrl": workflow.call.url,
+            "minWorkers": plan.shared.min_workers,
+            "maxWorkers": plan.shared.max_workers,
+            "batchSize": plan.shared.batch_size,
+            "maxBatchDelay": plan.shared.max_batch_delay,
+            "workflowDag": plan.dag,
+            **_if_any("problem", "\n".join(problems)),
+        }
+    ]
 
 
 def describe(catalog: Catalog, call: Describe, overview: list[ModelState]) -> list[dict[str, Any]]:
@@ -40,7 +75,7 @@ def _version(registration: Registration, state: ModelState, has_gpus: bool) -> d
     return {
         "modelName": registration.name,
         "modelVersion": registration.version,
-        "modelUrl": registration.call.url,
+        **_if_any("modelUrl", registration.call.url),
         "runtime": registration.settings.runtime,
         "minWorkers": registration.min_workers,
         "maxWorkers": registration.max_workers,
@@ -53,7 +88,7 @@ def _version(registration: Registration, state: ModelState, has_gpus: bool) -> d
         "parallelType": config.parallel_type,
         "parallelLevel": 0,
         "deviceType": "gpu" if has_gpus and config.device_type.lower() != "cpu" else "cpu",
-        **({"deviceIds": config.device_ids} if config.device_ids else {}),
+        **_if_any("deviceIds", config.device_ids),
         "continuousBatching": config.continuous_batching,
         "useJobTicket": config.use_job_ticket,
         "useVenv": config.use_venv,
@@ -68,7 +103,7 @@ def _version(registration: Registration, state: ModelState, has_gpus: bool) -> d
             "remainingCapacity": max(0, config.job_queue_size - pending),
             "pendingRequests": pending,
         },
-        **({"problem": problem} if problem else {}),
+        **_if_any("problem", problem),
     }
 
 

@@ -66,5 +66,5 @@ def no_worker(model: str, version: str) -> ServingError:
     )
 
 
-def no_workflows() -> ServingError:
-    return refusal(501, "NotImplemented", "Workflows (.war) are not supported.")
+def failed_workflow(name: str, details: str) -> ServingError:
+    return refusal(500, "Workflow", f"Workflow {name} has failed to register. Failures: [{details}]")

@@ -15,7 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--foreground", action="store_true", help="stay until the server stops")
     flag("--model-store", metavar="DIR", help="the folder of archives")
-    flag("--workflow-store", metavar="DIR", help="not honoured: workflows are not supported")
+    flag("--workflow-store", metavar="DIR", help="the folder of .war archives (default: the model store)")
     flag("--models", nargs="+", metavar="MODEL", help="to load at the start: all, x.mar, name=x.mar or a URL")
     flag("--ts-config", metavar="FILE", help="the properties file (default: ./config.properties)")
     flag("--ncs", "--no-config-snapshots", action="store_true", help="keep no registrations over a restart")

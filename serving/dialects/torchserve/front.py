@@ -51,7 +51,8 @@ class Front:
 
     @property
     def is_healthy(self) -> bool:
-        return self.backend.ready and self.notice.is_healthy
+        """As in TorchServe, a worker that is loading counts as healthy: requests wait for it."""
+        return self.notice.is_healthy and not self.backend.stopping.is_set()
 
     def new_id(self) -> str:
         """A UUID, at a tenth of the cost."""

@@ -26,6 +26,9 @@ def as_document(kind: str, key: Key) -> dict[str, str]:
 def write_key_file(path: Path, keys: dict[str, Key]) -> None:
     """A temporary file has mode 600 from its first moment, and the rename follows no link."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".key_file")
-    with os.fdopen(descriptor, "w") as file:
-        json.dump({kind: as_document(kind, key) for kind, key in keys.items()}, file, indent=2)
-    Path(draft).replace(path)
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            json.dump({kind: as_document(kind, key) for kind, key in keys.items()}, file, indent=2)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -4,14 +4,23 @@ import json
 
 from serving.dialects.torchserve.errors import wrong_method
 from serving.dialects.torchserve.front import Front
-from serving.dialects.torchserve.messages import Answer, Describe, Question, Register, Unregister
+from serving.dialects.torchserve.messages import (
+    Answer,
+    Describe,
+    Question,
+    Register,
+    RegisterWorkflow,
+    Unregister,
+    UnregisterWorkflow,
+)
 from serving.dialects.torchserve.replies import Replies
 
 
 async def manage(front: Front, call: Question) -> Answer:
     """Raises `ServingError`."""
-    if isinstance(call, Register | Unregister) and not front.properties.enable_model_api:
-        raise wrong_method("To register and unregister models, start with --enable-model-api.")
+    changes_code = isinstance(call, Register | Unregister | RegisterWorkflow | UnregisterWorkflow)
+    if changes_code and not front.properties.enable_model_api:
+        raise wrong_method("To register and unregister models or workflows, start with --enable-model-api.")
     if not (isinstance(call, Describe) and call.customized and call.model_version != "all"):
         return await front.ask(call)
     replies = Replies(front)

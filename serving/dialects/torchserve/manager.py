@@ -8,23 +8,24 @@ import msgspec
 
 from serving.core.config import ServerConfig
 from serving.core.errors import InvalidRequest, StartupError
-from serving.core.fleet import Fleet, ModelState
+from serving.core.fleet import Fleet, ModelState, TrackState
 from serving.dialects.torchserve import messages
 from serving.dialects.torchserve.catalog import Catalog, track_of
-from serving.dialects.torchserve.describe import describe, list_models
+from serving.dialects.torchserve.describe import describe, describe_workflow, list_models, list_workflows
 from serving.dialects.torchserve.errors import failure
 from serving.dialects.torchserve.keys import EXPIRING, as_document, new_key, write_key_file
-from serving.dialects.torchserve.messages import Answer, AnyQuestion, Notice
+from serving.dialects.torchserve.messages import WORKFLOWS, Answer, AnyQuestion, Notice
 from serving.dialects.torchserve.metrics import Metrics
 from serving.dialects.torchserve.operations import Operations
+from serving.dialects.torchserve.registry import Registration
 from serving.dialects.torchserve.settings import read_settings
 from serving.dialects.torchserve.startup import load_at_start
-from serving.dialects.torchserve.store import Identity
+from serving.dialects.torchserve.watching import POLL_SECONDS, follow_stores
+from serving.dialects.torchserve.workflows import Workflows
 from serving.machine import notify_ready
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
 _read_question = msgspec.msgpack.Decoder(AnyQuestion).decode
 
 
@@ -36,6 +37,7 @@ class StoreManager:
         self._catalog = Catalog(config, self._settings, fleet)
         self._registry = self._catalog.registry
         self._operations = Operations(self._catalog)
+        self._workflows = Workflows(self._catalog)
         self._metrics = Metrics(not self._properties.disable_system_metrics, config.gpus)
         self._notice = Notice()
         self._key_file = Path(self._settings.key_file)
@@ -44,11 +46,15 @@ class StoreManager:
     async def start(self) -> None:
         if self._settings.ignored:
             log.warning("these settings are not honoured: %s", ", ".join(self._settings.ignored))
-        await load_at_start(self._catalog)
+        await load_at_start(self._catalog, self._workflows)
         if not self._properties.disable_token_authorization:
             minutes = self._properties.token_expiration_min
             self._notice.keys = {kind: new_key(minutes) for kind in EXPIRING} | {"API": new_key()}
-            write_key_file(self._key_file, self._notice.keys)
+            try:
+                write_key_file(self._key_file, self._notice.keys)
+            except OSError as error:
+                advice = "start in a writable folder, or with --disable-token-auth"
+                raise StartupError(f"cannot write {self._key_file}: {error.strerror}; {advice}") from None
             log.info("calls need a key from %s (--disable-token-auth lifts that)", self._key_file)
         names = {each.name for each in self._registry if each.at_start}
         self._notice.only_model = names.pop() if len(names) == 1 else ""
@@ -57,7 +63,7 @@ class StoreManager:
     async def run(self) -> None:
         try:
             await self._await_first_versions()
-            await asyncio.gather(self._follow_store(), self._follow_fleet())
+            await asyncio.gather(follow_stores(self._catalog, self._workflows), self._follow_fleet())
         finally:
             if self._notice.keys:
                 self._key_file.unlink(missing_ok=True)
@@ -75,6 +81,17 @@ class StoreManager:
                 return await self._operations.set_default(call)
             case messages.Unregister():
                 return await self._operations.unregister(call)
+            case messages.RegisterWorkflow():
+                return await self._workflows.register(call)
+            case messages.UnregisterWorkflow():
+                return await self._workflows.unregister(call.workflow_name)
+            case messages.ListWorkflows():
+                return Answer(list_workflows(self._registry, call))
+            case messages.DescribeWorkflow():
+                workflow = self._registry.find_workflow(call.workflow_name)
+                return Answer(describe_workflow(workflow, await self._look()))
+            case messages.Wake() if call.model_name.startswith(WORKFLOWS):
+                return await self._workflows.wake(call.model_name.removeprefix(WORKFLOWS))
             case messages.Wake():
                 return await self._operations.wake(call)
             case messages.List():
@@ -102,27 +119,9 @@ class StoreManager:
         log.log(logging.ERROR if failed else logging.INFO, "Model server started%s", without)
         notify_ready()
 
-    async def _follow_store(self) -> None:
-        """An archive is read again once it has differed, and has then stayed the same for a poll."""
-        seen: dict[str, Identity] = {}
-        identity = self._catalog.store.identity
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            paths = {each.path for each in self._registry}
-            before, seen = seen, {path: await asyncio.to_thread(identity, Path(path)) for path in paths}
-            for registration in self._registry:
-                now = seen.get(registration.path)
-                if now and now == before.get(registration.path) != registration.identity:
-                    try:
-                        await self._catalog.reread(registration)
-                    except Exception:  # nothing in the store may end the server
-                        log.exception("could not read %s again", registration.path)
-                        registration.identity = now
-                    self._catalog.apply(registration.name)
-
     async def _follow_fleet(self) -> None:
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             await self._look()
 
     async def _look(self) -> list[ModelState]:
@@ -130,7 +129,7 @@ class StoreManager:
         for state in overview:
             self._catalog.follow(state)
             if (default := self._registry.get(state.name, "")) and (track := track_of(default, state)):
-                is_healthy &= bool(track.served or not track.problem)
+                is_healthy &= not _has_failed(default, track)
         if is_healthy != self._notice.is_healthy:
             self._notice.is_healthy = is_healthy
             await self._announce()
@@ -150,6 +149,13 @@ class StoreManager:
 
     async def _announce(self) -> None:
         await self._fleet.announce(msgspec.msgpack.encode(self._notice))
+
+
+def _has_failed(registration: Registration, track: TrackState) -> bool:
+    """Probes restart a server for this, so neither a load nor a call's failed attempt at one counts."""
+    is_relied_on = track.served or (registration.is_awaited and not registration.workflow)
+    has_workers = any(worker.state in ("live", "loading") for worker in track.workers)
+    return bool(is_relied_on and track.problem and not has_workers)
 
 
 def manager(config: ServerConfig, fleet: Fleet) -> StoreManager:

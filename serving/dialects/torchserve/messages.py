@@ -7,6 +7,10 @@ import msgspec
 from msgspec import Struct, field
 
 from serving.core.declaration import Rerun
+from serving.core.errors import InvalidRequest
+
+MAX_WORKERS = 256  # of a version
+WORKFLOWS = "workflows/"  # before a workflow's name, so that its graph has a name that no model can have
 
 # A reply's parameters are its headers, and these.
 STATUS = ":status"
@@ -29,7 +33,7 @@ class Key(Struct):
 
 class Notice(Struct):
     keys: dict[str, Key] = {}  # by kind
-    is_healthy: bool = True  # every default version that should have workers is loading or serving
+    is_healthy: bool = True  # no default version has been left without workers by a failure
     only_model: str = ""  # if exactly one was loaded at the start
 
 
@@ -86,6 +90,33 @@ class Wake(AboutModel):
     """Answered once the version has a worker."""
 
 
+class RegisterWorkflow(Question):
+    url: str = ""
+    workflow_name: str = ""
+    response_timeout: int = 0
+    startup_timeout: int = 0
+    s3_sse_kms: bool = False
+
+
+def check_source(call: Register | RegisterWorkflow) -> None:
+    if not call.url:
+        raise InvalidRequest("Parameter url is required.")
+    if call.s3_sse_kms:
+        raise InvalidRequest("s3_sse_kms is not supported; `hotserve monitor` follows S3.")
+
+
+class ListWorkflows(List):
+    pass
+
+
+class DescribeWorkflow(Question):
+    workflow_name: str
+
+
+class UnregisterWorkflow(Question):
+    workflow_name: str
+
+
 class RenewKey(Question):
     type: str = ""
 
@@ -108,7 +139,9 @@ class Scrape(Question):
     names: list[str]
 
 
-AnyQuestion = Register | List | Scale | Describe | SetDefault | Unregister | Wake | RenewKey | Tally | Scrape
+_OfModels = Register | List | Scale | Describe | SetDefault | Unregister | Wake
+_OfWorkflows = RegisterWorkflow | ListWorkflows | DescribeWorkflow | UnregisterWorkflow
+AnyQuestion = _OfModels | _OfWorkflows | RenewKey | Tally | Scrape
 
 
 class Answer(Struct):

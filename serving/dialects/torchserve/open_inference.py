@@ -34,7 +34,7 @@ def open_inference_services(front: Front) -> GrpcServices:
         return pb.ServerLiveResponse(live=True)
 
     async def ready(_: Any, __: Context) -> Any:
-        return pb.ServerReadyResponse(ready=front.is_healthy)
+        return pb.ServerReadyResponse(ready=front.is_healthy and front.backend.ready)
 
     async def about_server(_: Any, __: Context) -> Any:
         return pb.ServerMetadataResponse(**server_metadata())

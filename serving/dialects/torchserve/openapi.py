@@ -22,6 +22,7 @@ _RESPONSES = {
     "default": {"description": "An error", "content": {"application/json": {"schema": _ERROR}}},
 }
 _MODEL, _VERSION = "{model_name}", "{model_name}/{model_version}"
+_WORKFLOW = "{workflow_name}"
 
 _Operation = tuple[str, str, str, str, type[messages.Question] | None]  # method, path, id, summary, message
 
@@ -29,7 +30,7 @@ _Operation = tuple[str, str, str, str, type[messages.Question] | None]  # method
 def _document(title: str, *operations: _Operation) -> Document:
     paths: dict[str, Document] = {}
     for method, path, name, summary, message in operations:
-        in_path = [each for each in ("model_name", "model_version") if f"{{{each}}}" in path]
+        in_path = [each for each in ("model_name", "model_version", "workflow_name") if f"{{{each}}}" in path]
         parameters = [
             {"in": "path", "name": each, "required": True, "schema": {"type": "string"}} for each in in_path
         ]
@@ -52,13 +53,14 @@ def _document(title: str, *operations: _Operation) -> Document:
 INFERENCE = _document(
     "TorchServe APIs",
     ("options", "/", "apiDescription", "This description", None),
-    ("get", "/ping", "ping", "Whether every model has its workers", None),
+    ("get", "/ping", "ping", "Whether no model has failed", None),
     ("post", f"/predictions/{_MODEL}", "predictions", "Predict with the default version", None),
     ("post", f"/predictions/{_VERSION}", "version_predictions", "Predict with a version", None),
     ("post", f"/explanations/{_MODEL}", "explanations", "Explain with the default version", None),
     ("post", f"/explanations/{_VERSION}", "version_explanations", "Explain with a version", None),
     ("post", f"/v1/models/{_MODEL}:predict", "kserve_predict", "Predict, at KServe's v1 path", None),
     ("post", f"/v2/models/{_MODEL}/infer", "kserve_infer", "Predict, at KServe's v2 path", None),
+    ("post", f"/wfpredict/{_WORKFLOW}", "workflow_predictions", "Run a workflow", None),
 )
 MANAGEMENT = _document(
     "TorchServe APIs",
@@ -78,6 +80,10 @@ MANAGEMENT = _document(
         "Make a version the default",
         messages.SetDefault,
     ),
+    ("get", "/workflows", "listWorkflows", "List the workflows", messages.ListWorkflows),
+    ("post", "/workflows", "registerWorkflow", "Register a workflow", messages.RegisterWorkflow),
+    ("get", f"/workflows/{_WORKFLOW}", "describeWorkflow", "Describe a workflow", None),
+    ("delete", f"/workflows/{_WORKFLOW}", "unregisterWorkflow", "Unregister a workflow", None),
     ("get", "/token", "token", "Renew a key", messages.RenewKey),
 )
 

@@ -7,13 +7,20 @@ from collections.abc import Coroutine
 from serving.core.errors import InvalidRequest, ServingError
 from serving.dialects.torchserve.catalog import Catalog, track_of
 from serving.dialects.torchserve.errors import failure, no_worker, refusal
-from serving.dialects.torchserve.messages import Answer, Register, Scale, SetDefault, Unregister, Wake
+from serving.dialects.torchserve.messages import (
+    MAX_WORKERS,
+    Answer,
+    Register,
+    Scale,
+    SetDefault,
+    Unregister,
+    Wake,
+    check_source,
+)
 from serving.dialects.torchserve.registry import Registration
-from serving.dialects.torchserve.startup import set_configured_workers
 
 log = logging.getLogger(__name__)
 
-_MAX_WORKERS = 256
 _ACCEPTED = Answer("Processing worker updates...", 202)
 
 
@@ -24,13 +31,10 @@ class Operations:
         self._unawaited: set[asyncio.Task[None]] = set()
 
     async def register(self, call: Register) -> Answer:
-        if not call.url:
-            raise InvalidRequest("Parameter url is required.")
-        if call.s3_sse_kms:
-            raise InvalidRequest("s3_sse_kms is not supported; `hotserve monitor` follows S3.")
+        check_source(call)
         _check_count(call.initial_workers)
         registration = await self._catalog.add(call, at_start=False)
-        set_configured_workers(registration, self._catalog.settings.properties.default_workers_per_model)
+        registration.configure_workers(self._catalog.settings.properties.default_workers_per_model)
         registration.by_operator = True
         self._catalog.apply(registration.name)
         sentence = (
@@ -80,6 +84,11 @@ class Operations:
 
     async def unregister(self, call: Unregister) -> Answer:
         registration = self._registry.find(call.model_name, call.model_version)
+        if registration.workflow:
+            message = (
+                f"Model {call.model_name} is a step of workflow {registration.workflow}; unregister that."
+            )
+            raise refusal(403, "InvalidModelVersion", message)
         if registration.is_default and len(self._registry.models[call.model_name]) > 1:
             message = f"Cannot remove default version for model {call.model_name}"
             raise refusal(403, "InvalidModelVersion", message)
@@ -110,7 +119,7 @@ class Operations:
         if (track := track_of(registration, state)) and registration.min_workers:
             live = sum(each.state == "live" for each in track.workers)
             problem = track.problem if live < registration.min_workers else None
-            if problem and not (track.served or registration.is_awaited):
+            if problem and not (track.served or registration.is_awaited or registration.workflow):
                 # A track that never serves would keep the model's unregistered versions from leaving.
                 self._set_workers(registration, 0, 0)
                 registration.load_problem = problem
@@ -131,5 +140,5 @@ class Operations:
 
 
 def _check_count(workers: int) -> None:
-    if not 0 <= workers <= _MAX_WORKERS:
-        raise InvalidRequest(f"A version can have from 0 to {_MAX_WORKERS} workers.")
+    if not 0 <= workers <= MAX_WORKERS:
+        raise InvalidRequest(f"A version can have from 0 to {MAX_WORKERS} workers.")

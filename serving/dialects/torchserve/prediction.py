@@ -131,6 +131,8 @@ def _is_stateful(details: bytes) -> bool:
 def _as_worded(error: ServingError | None, served: Served, seconds: float) -> ServingError:
     if error is None:
         return failure("The handler gave no reply.")
+    if served.declaration.graph:  # the message names the step
+        return error if isinstance(error, Unavailable) else failure(str(error))
     if error.code == WORKER_LOST:
         has_hung = seconds >= (served.declaration.run_timeout or 0)
         return failure("Worker died.", 500 if has_hung else 507)

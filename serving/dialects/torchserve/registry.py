@@ -8,10 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from serving.core.errors import StartupError
-from serving.dialects.torchserve.errors import no_such_model, no_such_version
-from serving.dialects.torchserve.messages import Register
+from serving.dialects.torchserve.errors import no_such_model, no_such_version, refusal
+from serving.dialects.torchserve.messages import Register, RegisterWorkflow
 from serving.dialects.torchserve.model_config import ModelSettings
 from serving.dialects.torchserve.store import Identity
+from serving.dialects.torchserve.workflow_plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Registration(Struct, eq=False):
     by_operator: bool = False
     archive_problem: str | None = None  # why the store's file could not be unpacked
     load_problem: str | None = None  # why its workers were taken away again
+    workflow: str = ""  # the one whose step it is, which alone reads and removes it
 
     @property
     def name(self) -> str:
@@ -45,6 +47,32 @@ class Registration(Struct, eq=False):
     @property
     def version(self) -> str:
         return self.settings.version
+
+    def configure_workers(self, otherwise: int, keeps_scale: bool = False) -> None:
+        """What a call has scaled can be kept only until the configured count changes."""
+        config = self.settings.config
+        least = config.min_workers or self.call.initial_workers or otherwise
+        if not (keeps_scale and least == self.configured_workers):
+            self.min_workers = self.configured_workers = least
+            self.max_workers = max(config.max_workers, least)
+
+
+class Workflow(Struct, eq=False):
+    call: RegisterWorkflow
+    path: str = ""
+    plan: Plan | None = None  # the last that could be read; a registered workflow has one
+    seen: dict[str, Identity] = {}  # by path: its archive and its models', as they were last read
+    downloads: dict[str, tuple[str, Identity]] = {}  # by URL
+    problem: str | None = None  # why the stores' files could not be read
+
+    @property
+    def planned(self) -> Plan:
+        assert self.plan is not None
+        return self.plan
+
+    @property
+    def name(self) -> str:
+        return self.planned.name
 
 
 class _Header(Struct):
@@ -55,11 +83,13 @@ class Saved(_Header):
     store: str
     restores: bool
     registrations: list[Registration]
+    workflows: list[Workflow] = []
 
 
 class Registry:
     def __init__(self, path: Path, store: Path, restores: bool) -> None:
         self.models: dict[str, list[Registration]] = {}
+        self.workflows: dict[str, Workflow] = {}
         self._path = path
         self._store = str(store)
         self._restores = restores
@@ -79,6 +109,14 @@ class Registry:
         if found := self.get(name, version):
             return found
         raise no_such_version(name, version) if name in self.models else no_such_model(name)
+
+    def find_workflow(self, name: str) -> Workflow:
+        if name not in self.workflows:
+            raise refusal(404, "WorkflowNotFound", f"Workflow not found: {name}")
+        return self.workflows[name]
+
+    def steps_of(self, workflow: Workflow) -> list[Registration]:
+        return [each for each in self if each.workflow == workflow.name]
 
     def free_key(self, name: str, url: str) -> str:
         key = url
@@ -104,8 +142,9 @@ class Registry:
 
     def save(self) -> None:
         draft = self._path.with_suffix(".draft")
+        saved = Saved(FORMAT, self._store, self._restores, list(self), list(self.workflows.values()))
         try:
-            draft.write_bytes(msgspec.json.encode(Saved(FORMAT, self._store, self._restores, list(self))))
+            draft.write_bytes(msgspec.json.encode(saved))
             draft.replace(self._path)
         except OSError as error:
             log.warning("the registrations will not survive a restart: %s", error)

@@ -7,9 +7,9 @@ from serving.core.errors import InvalidRequest, ServingError
 from serving.core.offload import convert
 from serving.core.request import Response
 from serving.dialects.torchserve import openapi
-from serving.dialects.torchserve.errors import no_such_route, no_workflows
+from serving.dialects.torchserve.errors import no_such_route
 from serving.dialects.torchserve.forms import is_form, read_form, read_query
-from serving.dialects.torchserve.messages import STATUS, Answer, Describe, Headers, Input
+from serving.dialects.torchserve.messages import STATUS, WORKFLOWS, Answer, Describe, Headers, Input
 from serving.dialects.torchserve.open_inference import server_metadata
 from serving.dialects.torchserve.prediction import Prediction
 from serving.dialects.torchserve.rest import Action, Rest
@@ -72,7 +72,7 @@ def headers_of(exchange: HttpExchange) -> Headers:
 
 def _predict(rest: Rest, model: str, label: str, added: Headers | None, exchange: HttpExchange) -> None:
     """The older routes add no headers, and take inputs from the query."""
-    if exchange.method == b"OPTIONS" and model:
+    if exchange.method == b"OPTIONS" and model and not model.startswith(WORKFLOWS):
         rest.send_later(exchange, _describe_route(rest, model, label))
         return
     content_type = exchange.headers.get(b"content-type", b"")
@@ -129,8 +129,8 @@ def inference_action(rest: Rest, segments: list[str]) -> Action:
             return partial(openapi.send, rest, openapi.INFERENCE, bool(segments))
         case ["invocations"]:
             return predict("")
-        case ["wfpredict", *_]:
-            raise no_workflows()
+        case ["wfpredict", workflow, *_] if workflow:
+            return partial(_predict, rest, WORKFLOWS + workflow, "", {})
         case ["v1", "models", call] if call.endswith((":predict", ":explain")):
             return predict(call.partition(":")[0], "", call.endswith(":explain"))
         case ["v2", "models", model, "infer" | "explain" as verb]:

@@ -10,7 +10,7 @@ import msgspec
 from serving.core.dialect import HttpExchange
 from serving.core.errors import InvalidRequest
 from serving.dialects.torchserve import messages, openapi
-from serving.dialects.torchserve.errors import no_such_route, no_workflows, wrong_method
+from serving.dialects.torchserve.errors import no_such_route, wrong_method
 from serving.dialects.torchserve.management import manage
 from serving.dialects.torchserve.messages import Answer, Question
 from serving.dialects.torchserve.rest import Action, Rest, query_of
@@ -27,8 +27,10 @@ def management_action(rest: Rest, segments: list[str]) -> Action:
     match segments:
         case [] | ["api-description"]:
             return partial(openapi.send, rest, openapi.MANAGEMENT, bool(segments))
-        case ["workflows", *_]:
-            raise no_workflows()
+        case ["workflows"]:
+            by_method = {b"GET": messages.ListWorkflows, b"POST": messages.RegisterWorkflow}
+        case ["workflows", _]:
+            by_method = {b"GET": messages.DescribeWorkflow, b"DELETE": messages.UnregisterWorkflow}
         case ["v1", "models", model]:
             return lambda exchange: rest.send_later(exchange, _readiness(rest, model.partition(":")[0]))
         case ["token"] if rest.front.needs_keys:
@@ -41,9 +43,8 @@ def management_action(rest: Rest, segments: list[str]) -> Action:
             by_method = {b"PUT": messages.SetDefault}
         case _:
             raise no_such_route()
-    return partial(
-        _manage, rest, by_method, dict(zip(("model_name", "model_version"), segments[1:], strict=False))
-    )
+    names = ("workflow_name",) if segments[0] == "workflows" else ("model_name", "model_version")
+    return partial(_manage, rest, by_method, dict(zip(names, segments[1:], strict=False)))
 
 
 def metrics_action(rest: Rest, segments: list[str]) -> Action:
@@ -62,7 +63,7 @@ def _manage(
         raise wrong_method()
     given: dict[str, Any] = query_of(exchange)
     is_json = exchange.headers.get(b"content-type", b"").lower().startswith(b"application/json")
-    if kind is messages.Register and is_json and exchange.body:
+    if exchange.method == b"POST" and is_json and exchange.body:
         try:
             given |= msgspec.json.decode(exchange.body, type=dict[str, str | int | bool | None])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

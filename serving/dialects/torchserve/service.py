@@ -58,10 +58,10 @@ class Service:
         code, message, replies = read_frame(frame)
         for request_id, status, headers, body in replies:
             if job := self._running.get(request_id):
-                if code == 200:
-                    job.reply((), body, reply_parameters(status, headers), last=False, now=True)
-                else:
+                if code != 200:
                     job.end(_failure_with(message, code), now=True)
+                elif not _is_step(job):
+                    job.reply((), body, reply_parameters(status, headers), last=False, now=True)
 
     def _run(self, jobs: Sequence[Job]) -> None:
         context = self._context
@@ -126,11 +126,16 @@ class Service:
         if len(body) > (limit := self._settings.options.max_response_size):
             job.end(failure(f"The reply has {len(body)} bytes, and max_response_size is {limit}."))
         elif status >= 400:
-            job.reply((), body, parameters, last=False)
             kind = InvalidRequest if status < 500 else InternalError
-            job.end(kind(f"the handler answered with status {status}", ANSWERED))
+            message = f"the handler answered with status {status}"
+            if _is_step(job):
+                job.end(kind(f"{message}: {body[:1000].decode(errors='replace')}"))
+            else:
+                job.reply((), body, parameters, last=False)
+                job.end(kind(message, ANSWERED))
         else:
-            job.reply((), body, parameters, last=not goes_on)
+            if not (goes_on and _is_step(job)):
+                job.reply((), body, parameters, last=not goes_on)
             if goes_on:
                 job.postpone()
 
@@ -146,6 +151,11 @@ class Service:
     def _misfit(self, message: str, what: str) -> ServingError:
         log.error("the handler of model %r gave what cannot be sent: %s", self._settings.name, what)
         return failure(message, 503)
+
+
+def _is_step(job: Job) -> bool:
+    """Of a workflow, which would run the next steps on any reply: so it gets only a last, good one."""
+    return job.request.scope is not None
 
 
 def _failure_with(message: str, status: object) -> ServingError:

@@ -70,9 +70,9 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     properties, ignored = read_properties(flags)
     _check(properties)
     properties.model_store = str(absolute(properties.model_store))
+    properties.workflow_store = str(absolute(properties.workflow_store or properties.model_store))
     properties.metrics_config = properties.metrics_config and str(absolute(properties.metrics_config))
     ignored += ["--log-config"] * bool(flags.log_config) + ["--cpp-log-config"] * bool(flags.cpp_log_config)
-    ignored += ["workflow_store"] * bool(properties.workflow_store)
     ignored += ["metrics_mode"] * (properties.metrics_mode != "prometheus")
     ignored += ["model_metrics_auto_detect"] * (not properties.model_metrics_auto_detect)
     try:
@@ -114,8 +114,9 @@ def allowed_patterns(properties: Properties) -> list[re.Pattern[str]]:
 def _check(properties: Properties) -> None:
     if not properties.model_store:
         raise ValueError("--model-store is required, or model_store in the properties file")
-    if not absolute(properties.model_store).is_dir():
-        raise ValueError(f"--model-store {properties.model_store} is not a folder")
+    for kind, store in {"model": properties.model_store, "workflow": properties.workflow_store}.items():
+        if store and not absolute(store).is_dir():
+            raise ValueError(f"--{kind}-store {store} is not a folder")
     if properties.metrics_config and not absolute(properties.metrics_config).is_file():
         raise ValueError(f"metrics_config {properties.metrics_config} is not a file")
     if properties.enable_grpc_ssl:

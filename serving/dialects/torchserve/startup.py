@@ -11,23 +11,18 @@ from serving.core.errors import ServingError, StartupError
 from serving.dialects.torchserve.catalog import Catalog
 from serving.dialects.torchserve.messages import Register
 from serving.dialects.torchserve.registry import Registration
+from serving.dialects.torchserve.workflows import Workflows
 from serving.machine import usable_cores
 
 log = logging.getLogger(__name__)
 
 
-def set_configured_workers(registration: Registration, otherwise: int) -> None:
-    config = registration.settings.config
-    least = config.min_workers or registration.call.initial_workers or otherwise
-    registration.min_workers = registration.configured_workers = least
-    registration.max_workers = max(config.max_workers, least)
-
-
-async def load_at_start(catalog: Catalog) -> None:
+async def load_at_start(catalog: Catalog, workflows: Workflows) -> None:
     saved, named = catalog.registry.read_saved(), _named(catalog)
     restores = saved.restores and catalog.settings.restores
-    known = [each.call for each in saved.registrations]
-    for registration in saved.registrations:
+    models = [each for each in saved.registrations if not each.workflow]
+    known = [each.call for each in models]
+    for registration in models:
         # Even with --ncs a named model is looked up here, so that its last good version can stand in.
         if registration.call in named or (restores and not (named and registration.at_start)):
             await _restore(catalog, registration, restores)
@@ -37,6 +32,8 @@ async def load_at_start(catalog: Catalog) -> None:
     for registration in catalog.registry:
         if registration.settings.config.default_version:
             catalog.registry.make_default(registration)
+    if restores:
+        await workflows.restore(saved)
     catalog.tidy()
     for name in catalog.registry.models:
         catalog.apply(name)
@@ -64,7 +61,7 @@ async def _add(catalog: Catalog, call: Register) -> None:
         log.error("cannot load %s: %s", call.url, error)
     else:
         registration.is_awaited = True
-        set_configured_workers(registration, _usual_workers(catalog))
+        registration.configure_workers(_usual_workers(catalog))
 
 
 async def _restore(catalog: Catalog, registration: Registration, keeps_calls: bool) -> None:
@@ -83,7 +80,7 @@ async def _restore(catalog: Catalog, registration: Registration, keeps_calls: bo
         else:
             registration, fresh.is_awaited = fresh, True
     usual = catalog.settings.properties.default_workers_per_model
-    set_configured_workers(registration, _usual_workers(catalog) if registration.at_start else usual)
+    registration.configure_workers(_usual_workers(catalog) if registration.at_start else usual)
     if not keeps_calls:
         registration.is_lazy = True
         return

@@ -1,4 +1,4 @@
-"""The model store: finds an archive in it, or downloads one into it. It blocks, and raises `ServingError`."""
+"""A store: finds an archive in it, or downloads one into it. It blocks, and raises `ServingError`."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from monitor.errors import UpdateError
 from monitor.settings import Limits
 from monitor.stream import CHUNK_BYTES, chunks_of
 from serving.core.errors import NotFound
-from serving.dialects.torchserve.errors import failure, no_workflows, refusal
+from serving.dialects.torchserve.errors import failure, refusal
 from serving.dialects.torchserve.layout import MANIFEST
 from serving.dialects.torchserve.properties import Properties
 from serving.dialects.torchserve.settings import allowed_patterns
@@ -28,8 +28,9 @@ _SILENT_SECONDS = 60
 
 
 class Store:
-    def __init__(self, properties: Properties) -> None:
-        self.folder = Path(properties.model_store)
+    def __init__(self, folder: str, properties: Properties, not_found: str) -> None:
+        self.folder = Path(folder)
+        self._not_found = not_found
         self._allowed = allowed_patterns(properties)
 
     def archives(self) -> list[str]:
@@ -41,7 +42,7 @@ class Store:
         try:
             signs = [path / MANIFEST, self.folder / _STAMP_NAME] if path.is_dir() else []
             stats = [each.stat() for each in (path, *filter(Path.exists, signs))]
-        except OSError:
+        except (OSError, ValueError):
             return ()
         return tuple(
             n for each in stats for n in (each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns)
@@ -51,8 +52,6 @@ class Store:
         """The archive, and whether it was downloaded now. At the start, a path may be anywhere."""
         if not at_start and ".." in unquote(url):
             raise NotFound(f"Relative path is not allowed in url: {url}")
-        if url.endswith(".war"):
-            raise no_workflows()
         try:
             is_url, parts = "://" in url, urlsplit(url)
             path = self.folder / (unquote(parts.path) if is_url else url)
@@ -69,7 +68,7 @@ class Store:
                 return path, False
         except (ValueError, OSError):
             pass  # no file has such a name
-        raise NotFound(f"Model not found at: {url}")
+        raise NotFound(f"{self._not_found}: {url}")
 
     def _check_allowed(self, url: str) -> None:
         if ".." in unquote(url) or not any(pattern.fullmatch(url) for pattern in self._allowed):
