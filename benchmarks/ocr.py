@@ -37,8 +37,8 @@ _OUTPUTS = {"det": "sigmoid_0.tmp_0", "cls": "softmax_0.tmp_0", "rec": "softmax_
 _LINES = ["Invoice 2048", "Order 77310 of 12 May", "Total 349.90", "Paid by card", "Thank you for your visit"]
 _PAGES = [(3, (480, 224)), (5, (640, 480)), (2, (416, 160)), (4, (512, 320))]  # lines, and size
 _CACHED_SHAPES = 32  # more than the pages make
-# One of Paddle 2.6.2's graph passes crashes on the recogniser. Leaving it out is kinder to Paddle Serving
-# than its only setting for this, `ir_optim: false`, which would cost it all the others.
+# On some CPUs, one of Paddle 2.6.2's graph passes crashes on the recogniser. Paddle Serving's only setting
+# for that is `ir_optim: false`, which costs it all the other passes. The patched peers lose just that one.
 _PEER_LAUNCHER = """
 import runpy, sys
 import cv2, pyclipper, requests, paddle_serving_server.web_service  # these crash if imported after Paddle
@@ -95,7 +95,7 @@ def tuned(config: dict, concurrency: int) -> dict:
 
 
 @contextlib.contextmanager
-def run_peer(home: Path, models: Path, config: dict) -> Iterator[tuple[int, int]]:
+def run_peer(home: Path, models: Path, config: dict, patched: bool) -> Iterator[tuple[int, int]]:
     shutil.copytree(OCR, home)
     script = home / "web_service.py"
     text, count = re.subn(
@@ -114,7 +114,7 @@ def run_peer(home: Path, models: Path, config: dict) -> Iterator[tuple[int, int]
     with (home / "log").open("w") as log:
         # In its own process group: it kills the whole group when a model fails to load.
         process = subprocess.Popen(
-            [peer_setup.PYTHON, "-c", _PEER_LAUNCHER, script, models],
+            [peer_setup.PYTHON, *(("-c", _PEER_LAUNCHER) if patched else ()), script, models],
             cwd=home,
             env=os.environ | variables,
             stdout=log,
@@ -155,8 +155,11 @@ def prepare(scratch: Path) -> tuple[Path, dict[bytes, str]]:
 def compare(scratch: Path, flags: argparse.Namespace) -> dict[str, list[Run]]:
     models, pages = prepare(scratch)
     config = yaml.safe_load((OCR / "config.yml").read_text())
-    peers = {"Paddle Serving, the same config.yml": config}
-    peers |= {f"Paddle Serving, oneDNN, concurrency {n}": tuned(config, n) for n in flags.concurrency}
+    released = tuned(config, usable_cores())
+    released["op"]["rec"]["local_service_conf"]["ir_optim"] = False
+    peers = {"Paddle Serving as released, oneDNN, no ir_optim for rec": released}
+    peers["Paddle Serving patched, the same config.yml"] = config
+    peers |= {f"Paddle Serving patched, oneDNN, concurrency {n}": tuned(config, n) for n in flags.concurrency}
     with contextlib.ExitStack() as stack:
         (scratch / "ours").mkdir()
         server = PipelineServer(OCR / "web_service.py", scratch / "ours", config, models, name="ocr")
@@ -167,7 +170,8 @@ def compare(scratch: Path, flags: argparse.Namespace) -> dict[str, list[Run]]:
         wait_until(lambda: contenders["hotserve"].run(1, 0) and server.is_settled())
         contenders["hotserve"].run(flags.clients, 0)
         for index, (name, settings) in enumerate(peers.items()):
-            groups[name], port = stack.enter_context(run_peer(scratch / f"peer{index}", models, settings))
+            peer = run_peer(scratch / f"peer{index}", models, settings, patched=settings is not released)
+            groups[name], port = stack.enter_context(peer)
             contenders[name] = Contender(groups[name], port, pages)
             contenders[name].run(flags.clients, 0)
             os.killpg(groups[name], signal.SIGSTOP)  # it polls while idle
@@ -185,14 +189,14 @@ def compare(scratch: Path, flags: argparse.Namespace) -> dict[str, list[Run]]:
 def main() -> int:
     cores = usable_cores()
     parser = argparse.ArgumentParser("python -m benchmarks.ocr", description=__doc__)
-    parser.add_argument("--clients", type=int, default=3 * cores, help="(default: 3 for each core)")
+    parser.add_argument("--clients", type=int, default=2 * cores, help="(default: 2 for each core)")
     parser.add_argument("--seconds", type=float, default=4, help="the least that a run takes (default: 4)")
     parser.add_argument("--rounds", type=int, default=3, help="(default: 3)")
     parser.add_argument(
         "--concurrency",
         type=int,
         nargs="+",
-        default=sorted({max(1, cores // 2), cores}),
+        default=[cores],
         help="the tuned peer's",
     )
     parser.add_argument("--no_namespace", action="store_true", help="let the peer listen on every interface")

@@ -31,7 +31,7 @@ class First(Op):
         if do == "echo":
             return {"echo": repr(given), "ids": f"{log_id} {wording.GREETING}"}, False, None, ""
         x = given.get("x", "0")
-        assert np.fromstring(b"A", np.uint8) == 65  # as scripts for older numpy do
+        assert str([np.fromstring(b"A", np.uint8)[0]]) == "[65]"  # as in numpy 1
         rows = np.full((1, 13), np.float(x)) if isinstance(x, str) else x
         return {"basket": Basket(rows, np.arange(100_000), do)}, False, None, ""
 
