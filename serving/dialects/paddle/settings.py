@@ -115,8 +115,8 @@ def _check_stages(flags: argparse.Namespace) -> None:
     is_ocr = len(flags.model) == 2 and flags.model[0].rstrip("/") == _OCR_FOLDER
     if "generaldetection" in stages or (is_ocr and not stages):
         raise ValueError(
-            f"Paddle Serving's built-in OCR step, which crops what {flags.model[0]} finds, is not supported. "
-            "examples/ocr does the same as a pipeline"
+            f"the step that crops what {flags.model[0]} finds is not supported: it is C++ that was compiled "
+            "into Paddle Serving. examples/ocr does the same as a pipeline"
         )
     for op, stage in zip(flags.op or (), stages, strict=True):
         if stage not in _STANDARD_STAGES:
