@@ -12,7 +12,7 @@ from monitor.errors import SetupError, UpdateError
 from monitor.publish import Options, Publisher
 from monitor.settings import Source
 from tests.monitor.helpers import names, once, publish, tar, view, write, zipped
-from tests.support.program import Program
+from tests.support.program import Program, run
 from tests.support.remote import status
 
 
@@ -181,3 +181,9 @@ def test_the_plain_copy_will_do_where_there_is_no_other(release, remote, tmp_pat
     remote.faults[release("1").file] = status(403 if "?" in name else 404)
     result = once(tmp_path, "--remote_path", remote.url, "--remote_model_name", name)
     assert (result.returncode, view(target)) == (0, {"weights": "1"})
+
+
+def test_what_cannot_be_checked_says_how_to_publish_it(tmp_path):
+    repository = write(tmp_path / "repository", {"m/config.pbtxt": "", "m/1/model.py": ""})
+    result = run("serving.cli", "publish", repository, tmp_path / "store")
+    assert (result.returncode, "--no_check" in result.stderr) == (1, True)

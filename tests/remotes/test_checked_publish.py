@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from tests.monitor.helpers import names, write
+from tests.monitor.helpers import names
 from tests.support.program import PROJECT, run
 
 
@@ -22,9 +22,3 @@ def test_each_model_is_loaded_before_it_is_uploaded(tmp_path):
     assert result.stdout.startswith("det: version")
     assert "nothing was uploaded, since the check failed: rec: " in result.stderr
     assert weights.name in result.stderr
-
-
-def test_what_cannot_be_checked_says_how_to_publish_it(tmp_path):
-    repository = write(tmp_path / "repository", {"m/config.pbtxt": "", "m/1/model.py": ""})
-    result = run("serving.cli", "publish", repository, tmp_path / "store")
-    assert (result.returncode, "--no_check" in result.stderr) == (1, True)
