@@ -17,6 +17,7 @@ from serving.dialects.triton.instances import slots_of
 from serving.dialects.triton.layout import VersionLayout
 from serving.dialects.triton.signature import signature
 from serving.dialects.triton.warmups import warmups
+from serving.dialects.triton.wire.classification import classify
 from serving.supervisor.store import VersionStore
 from tests.support.triton import write_model
 
@@ -71,6 +72,16 @@ def test_a_snapshot_holds_one_version_and_what_lies_beside_it(describe, reposito
 def test_a_config_is_read_as_windows_saves_it(describe, encoding):
     files = describe(None, files={"config.pbtxt": "# 模型\r\nmax_batch_size: 7\r\n".encode(encoding)})
     assert config_of(files).max_batch_size == 7
+
+
+@pytest.mark.parametrize(("encoding", "sent"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-8"), ("gbk", "gbk")])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_labels_reach_the_client_unspoilt(describe, encoding, sent, newline):
+    config = f'# 模型{newline}output {{ name: "y" data_type: TYPE_FP32 dims: 3 label_filename: "names" }}'
+    files = describe(config, files={"names": newline.join(["狗", "", "sea lion"]).encode(encoding)})
+    labels = read_details(declared(files).details).labels["y"]
+    best = classify("y", np.int32([9, 8, 7]), 3, labels, is_batched=False)
+    assert best.tolist() == ["9:0:狗".encode(sent), b"8:1", b"7:2:sea lion"]
 
 
 def test_a_named_config_is_preferred(describe):

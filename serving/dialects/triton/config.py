@@ -1,5 +1,6 @@
 """Reads a model's config.pbtxt, and carries it from the supervisor to the workers."""
 
+import codecs
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +42,10 @@ class _Packed(msgspec.Struct):
     config: bytes
     options: Options
     name: str
-    labels: dict[str, list[str]]
+    labels: dict[str, list[bytes]]
 
 
-def pack_settings(config: ModelConfig, options: Options, name: str, labels: dict[str, list[str]]) -> bytes:
+def pack_settings(config: ModelConfig, options: Options, name: str, labels: dict[str, list[bytes]]) -> bytes:
     return msgspec.msgpack.encode(
         _Packed(config.SerializeToString(deterministic=True), options, name, labels)
     )
@@ -67,7 +68,7 @@ def name_of(files: ModelFiles) -> str:
     return _unpack(files).name
 
 
-def labels_of(files: ModelFiles) -> dict[str, list[str]]:
+def labels_of(files: ModelFiles) -> dict[str, list[bytes]]:
     """By the name of their file."""
     return _unpack(files).labels
 
@@ -90,12 +91,13 @@ def read_config(folder: Path, options: Options) -> ModelConfig:
     if len(content) > _MAX_CONFIG_BYTES:
         raise ContentFault(f"{name} is larger than {_MAX_CONFIG_BYTES >> 20} MiB")
     try:
-        return text_format.Parse(decode_text(content), config)
+        return text_format.Parse(normalize_text(content).decode(errors="replace"), config)
     except (text_format.ParseError, ValueError, RecursionError) as error:
         raise ContentFault(f"{name} cannot be parsed: {str(error)[:500]}") from None
 
 
-def decode_text(content: bytes) -> str:
-    """Windows writes byte order marks, and a comment in a legacy encoding must not spoil the file."""
-    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+def normalize_text(content: bytes) -> bytes:
+    """Without byte order marks, UTF-16 or carriage returns. Any other encoding stays as it is."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", errors="replace").encode()
+    return b"\n".join(content.removeprefix(codecs.BOM_UTF8).splitlines())

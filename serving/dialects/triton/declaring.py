@@ -77,7 +77,7 @@ def spec_of(config: ModelConfig, reshaped: bool = False) -> ModelSpec:
     return ModelSpec(tuple(map(describe, config.input)), tuple(map(describe, config.output)))
 
 
-def _labels(files: ModelFiles, config: ModelConfig) -> dict[str, list[str]]:
+def _labels(files: ModelFiles, config: ModelConfig) -> dict[str, list[bytes]]:
     read = labels_of(files)
     try:
         return {output.name: read[output.label_filename] for output in config.output if output.label_filename}

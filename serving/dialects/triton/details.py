@@ -20,11 +20,11 @@ class ModelNames(NamedTuple):
 
 class Details(NamedTuple):
     config: Any  # a `ModelConfig`, which is shared and so must not be changed
-    labels: dict[str, list[str]]  # by output
+    labels: dict[str, list[bytes]]  # by output
     names: ModelNames | None = None  # None for a Python model
 
 
-def pack_details(config: Any, labels: dict[str, list[str]], names: ModelNames | None = None) -> bytes:
+def pack_details(config: Any, labels: dict[str, list[bytes]], names: ModelNames | None = None) -> bytes:
     return msgspec.msgpack.encode((config.SerializeToString(deterministic=True), labels, names))
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from serving.core.errors import ContentFault, EnvironmentFault
 from serving.core.spec import ConfiguredTensor, ModelFiles
 from serving.dialects.triton.backends import find_graph
-from serving.dialects.triton.config import ModelConfig, Options, decode_text, pack_settings, read_config
+from serving.dialects.triton.config import ModelConfig, Options, normalize_text, pack_settings, read_config
 from serving.dialects.triton.folders import NO_VERSION, shared_files, version_files, version_labels
 from serving.dialects.triton.validation import check_config, fed_tensors
 
@@ -62,7 +62,7 @@ def claim_name(config: ModelConfig, name: str) -> None:
     config.name = name
 
 
-def read_labels(folder: Path, config: ModelConfig, members: tuple[str, ...]) -> dict[str, list[str]]:
+def read_labels(folder: Path, config: ModelConfig, members: tuple[str, ...]) -> dict[str, list[bytes]]:
     labels = {}
     for name in sorted({output.label_filename for output in config.output} - {""}):
         if os.path.normpath(name) not in members:
@@ -70,8 +70,7 @@ def read_labels(folder: Path, config: ModelConfig, members: tuple[str, ...]) -> 
         path = folder / os.path.normpath(name)
         if path.stat().st_size > _MAX_LABEL_BYTES:
             raise ContentFault(f"the label file {name!r} is larger than {_MAX_LABEL_BYTES >> 20} MiB")
-        lines = decode_text(path.read_bytes()).removesuffix("\n").split("\n")
-        labels[name] = [line.removesuffix("\r") for line in lines]
+        labels[name] = normalize_text(path.read_bytes()).splitlines()
     return labels
 
 

@@ -87,7 +87,7 @@ def pair(tmp_path_factory):
         write_chain(models, name, *chain)
     write_chain(models, "streaming", 0, "2", ["repeat", "rows"])
     write_chain(models, "labelled", 4, "2", ["rows"], output_more='label_filename: "labels.txt"')
-    (models / "labelled/labels.txt").write_text("cat\ndog\n")
+    (models / "labelled/labels.txt").write_text("\ndog\n")
     write_addsub(models)
     config = "max_batch_size: 4\n" + "".join(tensor("input", name, "INT32", "4") for name in "ab")
     config += "".join(tensor("output", name, "INT32", "4") for name in ("old", "new"))
@@ -135,7 +135,7 @@ def test_neither_loads(pair, name):
 
 
 def test_labels(pair):
-    answer = same(pair, v2.infer("labelled", ramp([1, 2]), outputs=[v2.wanted("y", classification=1)]))
+    answer = same(pair, v2.infer("labelled", ramp([1, 2]), outputs=[v2.wanted("y", classification=2)]))
     assert "1:dog" in str(answer)
 
 

@@ -9,7 +9,7 @@ from serving.core.errors import InvalidRequest, quote
 from serving.core.tensor import Array
 
 
-def classify(name: str, scores: Array, count: int, labels: Sequence[str], is_batched: bool) -> Array:
+def classify(name: str, scores: Array, count: int, labels: Sequence[bytes], is_batched: bool) -> Array:
     if scores.dtype.kind in "Ob":
         raise InvalidRequest(f"output {quote(name)} does not hold numbers, so it has no classification")
     is_batched &= scores.ndim > 0
@@ -19,9 +19,9 @@ def classify(name: str, scores: Array, count: int, labels: Sequence[str], is_bat
         rows = rows.astype(np.float64)
     # Inverting the bits reverses the order of integers, even of unsigned ones.
     best = np.argsort(~rows if is_integer else -rows, axis=1, kind="stable")[:, :count]
-    pattern = "%d:%d" if is_integer else "%f:%d"
+    pattern = b"%d:%d" if is_integer else b"%f:%d"
     texts = [
-        (pattern % (score, index) + (f":{labels[index]}" if index < len(labels) else "")).encode()
+        pattern % (score, index) + (b":" + labels[index] if index < len(labels) and labels[index] else b"")
         for score, index in zip(
             np.take_along_axis(rows, best, 1).ravel().tolist(), best.ravel().tolist(), strict=True
         )
