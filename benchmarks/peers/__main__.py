@@ -47,7 +47,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument(
         "--server_flags", type=shlex.split, default=(), help="as in --server_flags='--gateways 2'"
     )
-    parser.add_argument("--seconds", type=float, default=1, help="of each measurement (default: 1)")
+    parser.add_argument("--seconds", type=float, default=0.7, help="of each measurement (default: 0.7)")
     parser.add_argument("--rounds", type=int, default=3, help="(default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the ratios here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them, as .svg or .png")

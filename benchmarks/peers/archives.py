@@ -62,7 +62,7 @@ class TorchServeSettings(NamedTuple):
 class TorchServePair(Pair):
     peer_name = "TorchServe"
     candidates = tuple(TorchServeSettings(*each) for each in ((1, 1), (2, 1), (1, 8), (2, 8)))
-    warm_up = 12.0  # its JVM compiles for that long
+    warm_up = 15.0  # its JVM compiles for about ten seconds
 
     @contextlib.contextmanager
     def ours(self, flags: Sequence[str]) -> Iterator[Contender]:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from http.client import HTTPException
 from statistics import median
 from typing import Any
 
@@ -46,10 +47,10 @@ class Bench:
 
     @contextlib.contextmanager
     def checking(self, name: str) -> Iterator[None]:
-        """A bad reply costs its row and the exit status, and the other rows go on."""
+        """A bad reply, or a server that does not start, costs its rows and the exit status. The rest go on."""
         try:
             yield
-        except (Unfit, OSError) as error:
+        except (Unfit, OSError, HTTPException, AssertionError) as error:
             self.faults.add(f"{name}: {error}")
 
     def ready(self, row: Row, server: Contender) -> Load:
@@ -61,8 +62,10 @@ class Bench:
 
     def compare(self, pair: Pair, rows: Sequence[Row]) -> list[Result]:
         rows, results = [row for row in rows if self.wants(row.name)], []
-        with contextlib.ExitStack() as stack:
-            has_peer = rows and pair.candidates and not self.ours_only
+        if not rows:
+            return []
+        with self.checking(rows[0].name), contextlib.ExitStack() as stack:
+            has_peer = pair.candidates and not self.ours_only
             use = stack.enter_context(pair.peer()) if has_peer else None
             best = self._trial(pair, use, rows) if use else {}
             for flags in dict.fromkeys(row.our_flags for row in rows):

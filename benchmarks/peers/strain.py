@@ -79,7 +79,8 @@ def _write_slow(folder: Path, settings: TritonSettings | None) -> None:
 
 def _overload(bench: Bench, row: Row, server: Contender) -> list[str]:
     load = bench.ready(row, server)
-    peak, seconds = load.measure(bench.seconds).rate, 2 + 3 * bench.seconds
+    peak = load.measure(bench.seconds).rate
+    seconds = 2 * _QUEUE / peak + 3 * bench.seconds  # the queue fills before anything is refused
     memory = [server.megabytes()]
     with h2load.paced(load.port, row.calls[0], load.sizes[0], 2 * peak, seconds) as finish:
         for _ in range(5):

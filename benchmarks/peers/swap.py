@@ -55,7 +55,7 @@ def report(bench: Bench) -> None:
 def _swap(load: Load, rate: float, calm: float) -> _Swap:
     server, own = load.server, load.server.own
     _change(Path(own.model()["folder"]))
-    before, limit = own.model()["version"], calm * 2 + 2
+    before, limit = own.model()["version"], calm * 3 + 3
     with h2load.paced(
         load.port, load.row.calls[0], load.sizes[0], rate, _CONNECTING_SECONDS + calm + limit, _GAP_SECONDS
     ) as finish:
