@@ -47,7 +47,7 @@ class Bench:
 
     @contextlib.contextmanager
     def checking(self, name: str) -> Iterator[None]:
-        """A bad reply, or a server that does not start, costs its rows and the exit status. The rest go on."""
+        """A bad reply, or a server that does not start, is a fault, and the other rows go on."""
         try:
             yield
         except (Unfit, OSError, HTTPException, AssertionError) as error:
