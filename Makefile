@@ -30,7 +30,7 @@ test-paddle-gpu: $(PPOCR)
 	.venv-gpu/bin/python -m pytest tests/engines/test_paddle*.py tests/engines/test_onnxruntime.py tests/test_convert.py
 
 # The monitor against nginx, moto and Azurite. Without nginx or npm, those tests skip, unless CI is set.
-test-remotes: $(VENV)/.has-test-remotes
+test-remotes: $(VENV)/.has-test-remotes setup-torchserve
 	test -d $(AZURITE)/node_modules || ! command -v npm || npm install --silent --prefix $(AZURITE) azurite@3.35.0
 	$(BIN)/python -m pytest tests/remotes
 

@@ -1,60 +1,66 @@
-"""Loads and vets a model's folder as a server would, before it is published."""
+"""Checks a release before it is published, by starting a server on it that has no port."""
 
+import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
-from serving.channel.control import Failed, Load
-from serving.core.errors import ContentFault, EnvironmentFault, LoadError
-from serving.core.options import EngineOptions
-from serving.dialects.table import layout_of
-from serving.engines.catalog import REFERENCE_ENGINES
-from serving.supervisor.children import PROJECT_ROOT, describe_exit
-from serving.supervisor.store import VersionStore
-from serving.vetting.examples import example_members
+from serving.core.errors import LoadError
+from serving.dialects.table import command_line_of, rehearsal_of
+from serving.supervisor.children import PROJECT_ROOT
+from serving.supervisor.status import ModelStatus, ServerStatus
+from serving.supervisor.supervisor import serve
+
+_DIALECTS = ("torchserve", "triton", "paddle")  # the most particular layout first
 
 
-def check_release(folder: Path) -> str:
-    """A line about the model. Raises `LoadError`."""
+def check_release(release: Path) -> Iterator[str]:
+    """A line about each model. Raises `LoadError`."""
     with tempfile.TemporaryDirectory(prefix="hotserve-check-") as scratch:
-        version = VersionStore(Path(scratch, "versions"), layout_of("paddle")).snapshot(folder.absolute())
-        order, verdict = Path(scratch, "order"), Path(scratch, "verdict")
-        order.write_bytes(msgspec.msgpack.encode(Load(folder.name, str(version.folder), version.files)))
-        # In a process of its own, since damaged files can crash their loader.
-        child = subprocess.run(
-            [sys.executable, "-m", __name__, order, verdict], cwd=PROJECT_ROOT, capture_output=True
-        )
-        if not verdict.exists():
-            raise ContentFault(f"its loader {describe_exit(child.returncode)}")
-        outcome = msgspec.msgpack.decode(verdict.read_bytes(), type=Failed | bool)
-        examples = sum(name.endswith(".json") for name in example_members(version.folder))
-    if isinstance(outcome, Failed):
-        fault: type[LoadError] = EnvironmentFault if outcome.kind == "environment" else ContentFault
-        raise fault(outcome.reason.replace(str(version.folder), str(folder)))
-    ran = (
-        f"passes {examples} example(s)"
-        if examples
-        else "runs"
-        if outcome
-        else "could not be run without examples"
+        for dialect in _DIALECTS:
+            if commands := rehearsal_of(dialect).command_lines(release.absolute(), Path(scratch)):
+                for flags in commands:
+                    yield from _rehearse(dialect, flags, release, scratch)
+                return
+    raise LoadError(
+        f"{release} holds no model, no Triton repository and no .mar; --no_check publishes it anyway"
     )
-    return f"version {version.digest} ({version.files.format}) loads, and {ran}"
 
 
-def _vet(order: Load) -> Failed | bool:
-    from serving.vetting.vet import vet
-    from serving.worker.worker import verdict_on
+def _rehearse(dialect: str, flags: Sequence[str], release: Path, scratch: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(dir=scratch) as state:
+        report = Path(state, "report.json")
+        command = [sys.executable, "-m", __name__, str(report), dialect, *flags]
+        child = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, text=True, errors="replace")
+        if not report.exists():
+            logged = re.findall(r"ERROR supervisor\[\d+\] (.*)", child.stderr)
+            raise LoadError("; ".join(logged) or child.stderr.strip().rpartition("\n")[2])
+        models = msgspec.json.decode(report.read_bytes(), type=ServerStatus).models
+    for model in models:
+        label = "" if Path(model.folder) == release.absolute() else f"{model.name}: "
+        if model.problem is not None:
+            raise LoadError(label + model.problem.detail.partition("; trying again in")[0])
+        yield f"{label}version {model.version} {_outcome(model)}"
 
-    try:
-        options = EngineOptions(engine=REFERENCE_ENGINES[order.files.format], max_batch_rows=1)
-        return vet(order, options).vetted.plan.probed
-    except Exception as error:
-        return verdict_on(error)
+
+def _outcome(model: ModelStatus) -> str:
+    if model.steps is not None:
+        return "fits its steps"
+    has_run = all(worker.probed for worker in model.workers)
+    return (
+        f"loads on {model.workers[0].setup}, and {'runs' if has_run else 'was not run, having no examples'}"
+    )
+
+
+def _serve_once(report: Path, dialect: str, flags: Sequence[str]) -> None:
+    command_line, state = command_line_of(dialect), str(report.parent / "state")
+    config = command_line.server_config(command_line.build_parser(dialect).parse_args(flags))
+    serve(msgspec.structs.replace(config, listeners=(), gateways=1, state_folder=state), report)
 
 
 if __name__ == "__main__":
-    outcome = _vet(msgspec.msgpack.decode(Path(sys.argv[1]).read_bytes(), type=Load))
-    Path(sys.argv[2]).write_bytes(msgspec.msgpack.encode(outcome))
+    _serve_once(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

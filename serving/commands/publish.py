@@ -4,7 +4,6 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from monitor.errors import SetupError, UpdateError
 from monitor.publish import Options, Publisher
 from monitor.remote_flags import Parser, add_remote_flags, count, expanded, source_of
 from serving.core.errors import LoadError
-from serving.dialects.table import layout_of
 
 MOST_KEPT = 100  # the donefile lists them, and a monitor reads only its beginning
 
@@ -57,25 +55,11 @@ def _publish(flags: argparse.Namespace) -> str:
 def _check(source: Path, unpacked: Path) -> None:
     from serving.commands.check import check_release  # here, since it brings in most of the server
 
-    # Models that are chained share a release, each in a folder of its own.
-    models = [unpacked] if _is_model(unpacked) else sorted(filter(_is_model, unpacked.iterdir()))
-    if not models:
-        raise LoadError(
-            f"{source} has no Paddle, ONNX or PyTorch model, at its top or one level down. "
-            "A Triton repository or a .mar cannot be checked here: publish it with --no_check"
-        )
-    for model in models:
-        label = "" if model == unpacked else f"{model.name}: "
-        try:
-            print(f"{label}{check_release(model)}", flush=True)
-        except LoadError as error:
-            raise LoadError(f"{label}{error}".replace(str(unpacked), str(source))) from None
-
-
-def _is_model(path: Path) -> bool:
-    with suppress(LoadError):
-        return layout_of("paddle").find_model(path) == path
-    return False
+    try:
+        for line in check_release(unpacked):
+            print(line, flush=True)
+    except LoadError as error:
+        raise LoadError(str(error).replace(str(unpacked), str(source))) from None
 
 
 def _parser(program: str) -> Parser:

@@ -155,6 +155,13 @@ class CommandLine(Protocol):
         """Raises `ValueError`, with a message for the user."""
 
 
+class Rehearsal(Protocol):
+    """A dialect's `rehearsal` module."""
+
+    def command_lines(self, release: Path, scratch: Path) -> list[list[str]]:
+        """The flags of servers that would serve all of it. There are none if it is not in this layout."""
+
+
 class Converter(Protocol):
     """A dialect's `converter` module. `graph` and `params` are file names, if the user gave them.
 

@@ -4,8 +4,8 @@ import importlib
 from typing import cast
 
 from serving.core.declaration import Declaration
-from serving.core.dialect import CommandLine, Converter, Signatures, WireProtocol
-from serving.core.fleet import Layout, Management
+from serving.core.dialect import CommandLine, Converter, Rehearsal, Signatures, WireProtocol
+from serving.core.fleet import Management
 from serving.core.runtime import Runtime
 from serving.core.signature import Signature
 from serving.core.wiring import TensorWiring, Wiring
@@ -20,10 +20,6 @@ def _part(dialect: str, name: str) -> object:
 
 def worker_modules(dialect: str) -> tuple[str, ...]:
     return f"{DIALECTS[dialect]}.runtime", f"{DIALECTS[dialect]}.signature"
-
-
-def layout_of(dialect: str) -> Layout:
-    return cast(Layout, _part(dialect, "layout"))
 
 
 def management_of(dialect: str) -> Management:
@@ -50,6 +46,10 @@ def wiring_of(declaration: Declaration) -> Wiring:
 
 def command_line_of(dialect: str) -> CommandLine:
     return cast(CommandLine, _part(dialect, "settings"))
+
+
+def rehearsal_of(dialect: str) -> Rehearsal:
+    return cast(Rehearsal, _part(dialect, "rehearsal"))
 
 
 def converter_of(dialect: str) -> Converter:

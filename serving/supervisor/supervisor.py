@@ -73,9 +73,22 @@ class Supervisor:
         serving = self._tasks.create_task(self._serve())
         await self._stop.wait()
         log.info("stopping: finishing the accepted requests")
-        await self._gateways.drain(config.drain_seconds)
-        serving.cancel()
-        reconciling.cancel()
+        await self._shut_down(serving, reconciling)
+
+    async def rehearse(self, report: Path) -> None:
+        """Writes the status once every model serves or has failed. No command can find this server."""
+        reconciling = self._tasks.create_task(self._fleet.run())
+        await self._manager.start()
+        serving = self._tasks.create_task(self._gateways.run(self))
+        for name in list(self._fleet.models):
+            await self._fleet.settled(name)
+        report.write_bytes(await self._status_json(b""))
+        await self._shut_down(serving, reconciling)
+
+    async def _shut_down(self, *tasks: asyncio.Task[None]) -> None:
+        await self._gateways.drain(self._config.drain_seconds)
+        for task in tasks:
+            task.cancel()
         await self._fleet.close()
 
     async def answer(self, question: bytes | None) -> bytes:
@@ -115,7 +128,7 @@ class Supervisor:
         os._exit(128 + signal.SIGKILL)
 
 
-async def _supervise(config: ServerConfig) -> NoReturn:
+async def _supervise(config: ServerConfig, report: Path | None) -> NoReturn:
     status = 0
     try:
         state = Path(config.state_folder)
@@ -123,7 +136,8 @@ async def _supervise(config: ServerConfig) -> NoReturn:
         with FileLock(state / "lock", timeout=0):
             shutil.rmtree(state / "scratch", ignore_errors=True)
             async with asyncio.TaskGroup() as tasks:
-                await Supervisor(config, tasks).run()
+                supervisor = Supervisor(config, tasks)
+                await (supervisor.rehearse(report) if report else supervisor.run())
     except* Timeout:
         log.error("another server is using port %d (it holds %s)", config.port, config.state_folder)
         status = 1
@@ -139,10 +153,11 @@ def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def serve(config: ServerConfig) -> NoReturn:
+def serve(config: ServerConfig, report: Path | None = None) -> NoReturn:
+    """With a `report` to write, it only rehearses."""
     start_logging("supervisor")
     adopt_orphans()
     with contextlib.suppress(OSError, ValueError):  # every connection takes a descriptor
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    asyncio.run(_supervise(config))
+    asyncio.run(_supervise(config, report))

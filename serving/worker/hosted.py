@@ -45,6 +45,7 @@ def hosted_job(peer: Peer, run: Run, shared_memory: memoryview | None, schedule:
 class _HostedModel(Candidate):
     def __init__(self, code: HostedCode) -> None:
         self.signature = signature_of(code.declaration)
+        self.has_run = False
         self._code = code
 
     def run(self, request: Request, inputs: Tensors) -> Answer:
@@ -67,6 +68,7 @@ class _HostedModel(Candidate):
         while job.is_postponed and not job.is_ended:
             job.is_postponed = False
             self._code.run([job])
+            self.has_run = True
             send_outboxes([job])
         while True:  # the supervisor ends a load that hangs
             message, outputs = inbox.get()
@@ -94,5 +96,5 @@ def start_hosted(order: Load, options: EngineOptions, folder: Path) -> tuple[Hos
         replayed = replay(model, order if is_replayed else replace(order, samples=()))
     except LoadError as error:
         raise type(error)(host.as_the_user_knows(str(error))) from None
-    plan = Plan(None, declaration.schedule.max_rows, settled=True, probed=any(replayed.answers))
+    plan = Plan(None, declaration.schedule.max_rows, settled=True, probed=model.has_run)
     return code, Vetted(declaration, plan, replayed.answers, [], replayed.drift)

@@ -184,6 +184,5 @@ def test_the_plain_copy_will_do_where_there_is_no_other(release, remote, tmp_pat
 
 
 def test_what_cannot_be_checked_says_how_to_publish_it(tmp_path):
-    repository = write(tmp_path / "repository", {"m/config.pbtxt": "", "m/1/model.py": ""})
-    result = run("serving.cli", "publish", repository, tmp_path / "store")
+    result = run("serving.cli", "publish", write(tmp_path / "table", {"rows.csv": "1"}), tmp_path / "store")
     assert (result.returncode, "--no_check" in result.stderr) == (1, True)

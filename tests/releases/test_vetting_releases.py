@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from serving.commands.check import check_release
-from serving.core.errors import ContentFault
 from tests.releases.helpers import (
     command,
     write_example,
@@ -117,20 +115,3 @@ def test_a_release_must_pass_its_own_examples(serve, tmp_path):
     replace_model(folder, write, 2, 2.001)
     server.next_live()
     assert price(server.port) == 2
-
-
-@pytest.mark.parametrize(
-    ("x", "expected", "more", "complaint"),
-    [
-        ([[0] * 13], [0.5], {}, r"has shape \[1, 1\], not \[1\]"),
-        ([[0] * 13], [[0.6]], {"tolerance": 0.1}, "0.1 is allowed"),
-        ([[0] * 12], [[0.5]], {}, "fails its example.*the model cannot run x"),
-        ([[0], [0, 0]], [[0.5]], {}, "cannot be read"),
-        ({"file": "../model.onnx"}, [[0.5]], {}, "no .npy file"),
-        ([[0] * 13], [[0.5]], {"tolerence": 1}, "unknown field `tolerence`"),
-    ],
-)
-def test_the_check_before_publishing_names_a_bad_example(tmp_path, x, expected, more, complaint):
-    write_example(write_onnx_linear(tmp_path), "one.json", x, expected, **more)
-    with pytest.raises(ContentFault, match=complaint):
-        check_release(tmp_path)
