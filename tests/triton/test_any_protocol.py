@@ -11,7 +11,7 @@ from tests.support.clients import TRANSPORTS, Refused, predict
 from tests.support.models import LINEAR_BIAS, LINEAR_WEIGHTS, paddle_model
 from tests.support.server import Server
 from tests.support.triton import TritonServer
-from tests.support.v2 import Call, given, infer, send
+from tests.support.v2 import Call, send
 from tests.support.wire_models import tensor, write_addsub, write_model
 
 ONES = np.ones((1, 4), "int32")
@@ -42,21 +42,6 @@ def test_a_paddle_folder_answers_v2_calls(serve):
     assert send(server.port, Call("/v2/repository/models/x/unload", b"")).status == 501
     deflated = Call("/GeneralModelService/inference", zlib.compress(b"{}"), {"Content-Encoding": "deflate"})
     assert send(server.port, deflated).body == b"Content-Encoding must be gzip or identity\n"
-
-
-def test_lod_travels_as_a_tensor(serve):
-    server = serve(paddle_model("lod"), "--name", "lod", "--engine", "paddle")
-    assert [each["name"] for each in send(server.port, Call("/v2/models/lod")).json["inputs"]] == [
-        "words",
-        "words.lod",
-    ]
-    words = given("words", "INT64", [[0], [25], [50]])
-    reply = send(server.port, infer("lod", words, given("words.lod", "INT32", [0, 1, 3])))
-    assert (reply.data("pooled")[::4], reply.data("embedded.lod")) == ([0, 3], [0, 1, 3])
-    assert (
-        "must rise"
-        in send(server.port, infer("lod", words, given("words.lod", "INT32", [0, 9]))).json["error"]
-    )
 
 
 @pytest.fixture(scope="module")

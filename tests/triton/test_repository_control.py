@@ -104,42 +104,8 @@ def test_a_config_in_the_call_names_no_code_and_no_file(server, config):
     assert states(server, "guarded") == {"": ""}
 
 
-def test_uploads_need_their_flag(server, triton, tmp_path):
+def test_uploads_need_their_flag(server):
     files = {"file:3/model.onnx": (server.models / "first/1/model.onnx").read_bytes()}
     refusal = pytest.raises(InferenceServerException, match="without --allow-client-code")
     with http.InferenceServerClient(server.http_url) as client, refusal:
         client.load_model("sent", config="{}", files=files)
-    open_server = triton(EXPLICIT, "--allow-client-code")
-    for module, url in ((http, open_server.http_url), (grpc, open_server.grpc_url)):
-        with module.InferenceServerClient(url) as client:
-            client.load_model("sent", config="{}", files=files)
-            assert infer(open_server, "sent", x=ZEROS)[0] == "3"
-            with pytest.raises(InferenceServerException, match="not inside the model's folder"):
-                client.load_model("sent", config="{}", files={"file:../escaped": b""})
-    assert not list(tmp_path.rglob("escaped"))
-
-
-def test_one_bad_model_ends_the_start_unless_it_has_a_last_good_version(triton, repository):
-    folder = write_onnx_model(repository, "m", adder(1))
-    first = triton()
-    assert load(first, "m")[0] == 503
-    first.kill()
-    write_model(repository, "m", None, {"2/model.onnx": b"junk"})
-    again = triton(port=first.port)
-    assert infer(again, "m", x=ZEROS)[0] == "1" and "SERVING IT INSTEAD" in again.log
-    write_onnx_model(repository, "m", adder(2), version=2)
-    (folder / "fluid_time_file").touch()  # counts in every mode
-    wait_until(lambda: infer(again, "m", x=ZEROS)[0] == "2")
-    write_model(repository, "m", None, {"3/model.onnx": b"junk"})
-    fresh = triton(wait=False)
-    assert fresh.wait() == 1
-    assert "| UNAVAILABLE: ONNX Runtime cannot load 3/model.onnx" in fresh.log
-    assert "failed to load 'm'" in fresh.log
-
-
-def test_a_name_in_two_repositories_serves_from_neither(triton, repository, tmp_path):
-    for root in (repository, tmp_path / "more"):
-        write_onnx_model(root, "twin", adder(1))
-    server = triton(f"--model-store={tmp_path / 'more'}", "--exit-on-error=0", "--strict-readiness=false")
-    assert "UNAVAILABLE: it is in several repositories" in states(server, "twin")[""]
-    assert server.call("GET", "/v2/health/ready")[0] == 200

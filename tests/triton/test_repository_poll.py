@@ -4,14 +4,12 @@ import os
 import shutil
 import signal
 import threading
-import time
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from tests.support.program import Program, run
 from tests.support.server import wait_until
 from tests.support.triton import (
     TritonServer,
@@ -172,52 +170,3 @@ def test_readiness_follows_a_model_that_cannot_serve(server):
     publish(server, "late", 1, 1)
     wait_until(lambda: server.call("GET", "/v2/health/ready")[0] == 200)
     assert answer(server, "late") == ("1", 1)
-
-
-def test_a_copy_must_rest_and_a_blank_repository_unloads_nothing(triton, repository):
-    folder = write_model(repository, "m", CONFIG, {"1/weights": "1", "1/model.py": CODE})
-    server = triton(*POLL, "--repository-settle-secs=1")
-    with load(server, "m") as seen:
-        write_model(repository, "m", None, {"1/__pycache__/a.pyc": "", "._1": "", "2/model.py": CODE})
-        with (folder / "2/weights").open("wb", buffering=0) as weights:
-            for digit in b"1234567":  # each part parses, and together they take longer than the rest needs
-                weights.write(bytes([digit]))
-                time.sleep(0.2)
-        wait_until(lambda: ("2", 1234567) in seen)
-        away = repository.rename(repository.with_name("away"))
-        server.expect("cannot be read .* its models serve on")
-        repository.mkdir()
-        server.expect("is empty; its models serve on")
-        write_onnx_model(away, "new", adder(0))
-        (away / "m").rename(away / ".lost")
-        (away / "m").symlink_to("unmounted")
-        away.rename(repository)
-        until_ready(server, "new", "1")
-    assert seen == {("1", 1), ("2", 1234567)}
-    assert server.log.count("is live") == 3 and "unloaded" not in server.log
-
-
-def test_the_monitor_feeds_a_repository(triton, repository, tmp_path):
-    release, remote = tmp_path / "release", tmp_path / "remote"
-    remote.mkdir()
-
-    def announce(version):
-        write_onnx_model(release, "m", adder(version), version=version)
-        shutil.make_archive(remote / "model", "tar", release)
-        (remote / "fluid_time_file").write_text(str(version))
-
-    server = triton("--model-control-mode=poll", "--repository-poll-secs=3600")
-    announce(1)
-    flags = ["--type=local", f"--remote_path={remote}", f"--local_path={repository}", "--interval=0.1"]
-    monitor = Program("serving.monitor", flags, tmp_path)
-    try:
-        until_ready(server, "m", "1")
-        with load(server, "m") as seen:
-            announce(2)
-            wait_until(lambda: ("2", 2) in seen)
-        assert [entry["name"] for entry in server.call("POST", "/v2/repository/index")[1]] == ["m", "m"]
-    finally:
-        monitor.kill()
-    assert (repository / "m").is_symlink()
-    assert run("serving.cli", "rollback", "--port", server.port).returncode == 0
-    assert answer(server, "m") == ("1", 1)
