@@ -1,11 +1,17 @@
 """The benchmarks count what they should. Nothing here depends on speed."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from benchmarks.load import Replies, measure
+from benchmarks.peers import h2load, models
+from benchmarks.peers.calls import Unfit, infer_call
+from benchmarks.peers.models import FLOATS, FLOATS_ANSWER
+from benchmarks.peers.servers import TritonPair
 from benchmarks.tally import Tally
 from benchmarks.workload import hotserve_workload
 from serving.dialects.paddle.layout import describe
@@ -39,6 +45,30 @@ def test_the_generator_counts_wrong_answers_and_failures(serve):
         assert refused.failed >= 2
         assert all(re.match("HTTP 400|INVALID_ARGUMENT", reason) for reason in refused.failures)
         assert load(free_port(), workload).failed >= 2
+
+
+@pytest.mark.skipif(not shutil.which("h2load"), reason="h2load is not installed")
+def test_the_comparison_with_peers_takes_no_figure_from_wrong_or_failed_replies():
+    with TritonPair(models.several({"model": models.LINEAR}, batching=True), ()).ours(()) as server:
+        for encoding, port in {"JSON": server.port, "binary": server.port, "gRPC": server.grpc_port}.items():
+            right = infer_call(encoding, FLOATS, FLOATS_ANSWER)
+            size = right.verify(port)
+            assert h2load.send(port, [right], [size], clients=2, count=10).count == 10
+            with pytest.raises(Unfit, match=f"came to {10 * size} bytes"):
+                h2load.send(port, [right], [size + 1], clients=2, count=10)
+
+            with pytest.raises(Unfit, match="wrong answer"):
+                infer_call(encoding, FLOATS, {"y": FLOATS_ANSWER["y"] + 1}).verify(port)
+
+            refused = infer_call(encoding, {"x": FLOATS["x"][:, 1:]}, FLOATS_ANSWER)
+            with pytest.raises(Unfit, match=r"HTTP 400|INVALID_ARGUMENT"):
+                refused.verify(port)
+            # A failed gRPC call has the HTTP status 200, so only its size gives it away.
+            with pytest.raises(Unfit, match="came to" if refused.is_grpc else "10 of 10 requests failed"):
+                h2load.send(port, [refused], [size], clients=2, count=10)
+
+        with pytest.raises(Unfit, match="10 of 10 requests failed"):
+            h2load.send(free_port(), [right], [size], clients=2, count=10)
 
 
 def test_a_gap_is_a_silence_of_all_clients():
