@@ -159,3 +159,11 @@ def test_a_version_that_cannot_load_says_why_and_never_becomes_the_default(serve
     assert "a_package_that_is_missing" in describe(server, "mended/2")["problem"]
     archive(server.store, "mended", version="2", file="mended2.mar")
     wait_until(lambda: version_of(server, "mended/2") == "2")
+
+
+def test_a_config_in_utf_16_is_read_and_a_misspelt_device_is_refused(server):
+    model = {"modelName": "wide", "handler": "h", "configFile": "c.yaml"}
+    with zipfile.ZipFile(server.store / "wide.mar", "w") as mar:
+        mar.writestr("MAR-INF/MANIFEST.json", json.dumps({"model": model}))
+        mar.writestr("c.yaml", "batchSize: 3\r\ndeviceType: CPU.\r\n".encode("utf-16"))
+    assert "deviceType" in server.manage("POST", "/models?url=wide.mar").json()["message"]

@@ -83,7 +83,7 @@ class Catalog:
             folders += self.link(registration, None)
         await remove_folders(folders)
         for registration in registrations:
-            await self.fleet.settled(registration.name)
+            await self._await_leaving(registration.name)
 
     def discard_download(self, path: str, identity: Identity) -> None:
         """Unless something uses it, or someone has put a file of their own in its place."""
@@ -154,6 +154,18 @@ class Catalog:
         else:
             disk.flip(link, folder)
         return before
+
+    async def _await_leaving(self, name: str) -> None:
+        """The fleet keeps a track until every wanted one serves, so any that has failed steps aside."""
+        state = await self.fleet.settled(name)
+        wanted = {each.key: each for each in self.registry.models.get(name, ()) if each.min_workers}
+        staying = [track for track in state.tracks if not track.leaving]
+        if any(track.key not in wanted for track in staying):
+            failed = {track.key for track in staying if track.problem and not track.served}
+            tracks = {key: self._track(each) for key, each in wanted.items() if key not in failed}
+            self.fleet.want(name, tracks, state.default)
+            await self.fleet.settled(name)
+            self.apply(name)
 
     def _conflict(self, settings: ModelSettings) -> str | None:
         if (default := self.registry.get(settings.name, "")) and default.workflow:

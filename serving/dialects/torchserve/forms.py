@@ -15,6 +15,11 @@ def is_form(media_type: bytes) -> bool:
     return media_type.lower() in (b"multipart/form-data", b"application/x-www-form-urlencoded")
 
 
+def form_effort(content_type: bytes, body: Bytes) -> int:
+    """In bytes of JSON. Percent signs are undone one by one, in Python."""
+    return len(body) * (1 if content_type.lower().startswith(b"multipart") else 32)
+
+
 def read_form(content_type: bytes, body: Bytes) -> list[Input]:
     if content_type.lower().startswith(b"multipart"):
         return _read_multipart(content_type, bytes(body))

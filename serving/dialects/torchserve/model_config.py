@@ -105,6 +105,8 @@ def merge_config(
     config.rerun = call.hotserve_rerun or listed.rerun or config.rerun
     if config.parallel_type:
         raise invalid_model("parallelType is not supported: a worker is one process, without torchrun")
+    if config.device_type.lower() not in ("", "cpu", "gpu"):
+        raise invalid_model(f"deviceType is {config.device_type!r}, and must be cpu or gpu")
     if config.async_communication:
         raise invalid_model("asyncCommunication is not supported")
     return config

@@ -8,7 +8,7 @@ from serving.core.offload import convert
 from serving.core.request import Response
 from serving.dialects.torchserve import openapi
 from serving.dialects.torchserve.errors import no_such_route
-from serving.dialects.torchserve.forms import is_form, read_form, read_query
+from serving.dialects.torchserve.forms import form_effort, is_form, read_form, read_query
 from serving.dialects.torchserve.messages import STATUS, WORKFLOWS, Answer, Describe, Headers, Input
 from serving.dialects.torchserve.open_inference import server_metadata
 from serving.dialects.torchserve.prediction import Prediction
@@ -90,7 +90,8 @@ def _predict(rest: Rest, model: str, label: str, added: Headers | None, exchange
 
     body = exchange.body
     if is_form(media_type):
-        convert(len(body), partial(read_form, content_type, body), start, partial(rest.refuse, exchange))
+        read = partial(read_form, content_type, body)
+        convert(form_effort(content_type, body), read, start, partial(rest.refuse, exchange))
     else:
         start([("body", media_type.decode("latin-1"), memoryview(body))])
 

@@ -94,7 +94,8 @@ class Workflows:
             served = (track.served for track in states[WORKFLOWS + workflow.name].tracks)
             graphs = (each.declaration.graph for each in served if each)
             called = {model for graph in graphs if graph for model, _ in graph.routes}
-            await self._catalog.remove(*(s for s in old if s.name not in called and s in self._registry))
+            if self._has(workflow):
+                await self._catalog.remove(*(step for step in old if step.name not in called))
 
     def _has(self, workflow: Workflow) -> bool:
         return self._registry.workflows.get(workflow.name) is workflow
