@@ -51,7 +51,6 @@ class GraphKeeper:
         self.file = StateFile(path, _StoredGraph)
         self.lineage = self.file.stored.lineage
         self._keep_versions = keep_versions
-        self._is_recalled = False
         self._linked: dict[tuple[str, ...], Release | str] = {}
 
     def follow(self, wanted: WantedGraph) -> None:
@@ -136,11 +135,12 @@ class GraphKeeper:
         is_other = release.revision != self.wanted.revision
         self.file.stored.held_revision = self.wanted.revision if is_other else None
         self.file.stored.releases[release.version] = self.file.stored.releases.pop(release.version)
-        self._is_recalled = self.serving is None or release.version != self.serving.version
+        serving = self.serving.version if self.serving else None
+        self.lineage.leaving = None if serving == release.version else serving
         self._save()
 
     def abandon_rollback(self) -> None:
-        if self._is_recalled and self.serving:
+        if self.lineage.leaving and self.serving:
             self.roll_back(self.serving)
 
     def release_hold(self) -> None:
@@ -161,9 +161,7 @@ class GraphKeeper:
 
     def _went_live(self, release: Release) -> Callable[[], object]:
         stored, self.since = self.file.stored, time.time()
-        left_behind = self.serving.version if self.serving and self._is_recalled else None
-        self._is_recalled = False
-        self.lineage.went_live(KeptVersion(release.version, "", self.since), left_behind, self._keep_versions)
+        self.lineage.went_live(KeptVersion(release.version, "", self.since), self._keep_versions)
         kept = {each.version for each in self.lineage.kept} - {release.version}
         stored.releases = {key: each for key, each in stored.releases.items() if key in kept}
         stored.releases[release.version] = release

@@ -23,16 +23,17 @@ class Lineage(Struct):
     kept: list[KeptVersion] = field(default_factory=list)  # the last to have gone live first
     hold: Hold | None = None
     history: list[Event] = field(default_factory=list)
+    leaving: str | None = None  # a rollback from it is under way, and no later one may return to it
     canary: str | None = None  # the last version to have been one, until it goes live
 
     def record(self, event: Event) -> None:
         self.history = [*self.history, event][-_HISTORY:]
 
-    def went_live(self, newest: KeptVersion, left_behind: str | None, limit: int) -> None:
-        """A rollback names the version that it has `left_behind`, so that no later one returns to it."""
+    def went_live(self, newest: KeptVersion, limit: int) -> None:
         others = [kept for kept in self.kept if kept.version != newest.version]
         for kept in others:
-            kept.rolled_back |= kept.version == left_behind
+            kept.rolled_back |= kept.version == self.leaving
+        self.leaving = None
         self.canary = None if self.canary == newest.version else self.canary
         self.kept = [newest, *sorted(others, key=lambda kept: kept.rolled_back)][:limit]
 

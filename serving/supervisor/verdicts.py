@@ -159,8 +159,6 @@ class Verdicts:
         self.lift("deferred")
 
     def went_live(self, version: Version, drift: float | None) -> None:
-        is_going_back = version == self.recalled and version != self.wanted  # and not undoing a rollback
-        left_behind = self.serving.digest if self.serving and is_going_back else None
         self.serving, self.serving_since, self.drift = version, time.time(), drift
         self.recalled = None if version == self.recalled else self.recalled
         if version == self.wanted or self.rejection == "deferred":
@@ -168,7 +166,7 @@ class Verdicts:
         elif self.problem and self.reason and self.wanted and self.rejection:
             self.problem.detail = self._worded(self.reason, _ADVICE.get(self.rejection, ""))
         kept = KeptVersion(version.digest, version.files.label, self.serving_since)
-        self.lineage.went_live(kept, left_behind, self._policy.keep_versions)
+        self.lineage.went_live(kept, self._policy.keep_versions)
         self._memory.set_last_good(self._name, str(self.track.folder), version.digest)
         self._memory.set_fault(version.digest, self._slots(version), None)
 
@@ -177,6 +175,8 @@ class Verdicts:
     def roll_back(self, to: Version, reason: str) -> None:
         """Holds the folder's content. Going back to the version that serves only withdraws a candidate."""
         self.recalled, self.rollback_failure = None if to == self.serving else to, None
+        is_going_back = self.recalled and to != self.wanted  # and not undoing a rollback
+        self.lineage.leaving = self.serving.digest if self.serving and is_going_back else None
         held = self.wanted or self.serving
         if held == to:
             self.lineage.hold = None

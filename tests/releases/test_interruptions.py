@@ -77,3 +77,17 @@ def test_promote_right_after_the_stamp_means_the_new_content(serve, tmp_path):
             order.sendall(b'promote {"model": null}\n')
         assert json.loads(order.recv(4096))["succeeded"]
     assert predict(server.port, {"features": ZEROS["x"]})["price"] == 2
+
+
+def test_a_restart_completes_a_rollback_and_no_later_one_undoes_it(serve, tmp_path):
+    folder = write_onnx_linear(tmp_path / "model", 1)
+    server = serve(folder, *ORT, "--probation", "0")
+    replace_model(folder, write_onnx_linear, 2)
+    server.next_live()
+    with ThreadPoolExecutor() as threads, during_a_load(server, "model") as (_, has_begun):
+        threads.submit(command, server, "rollback", succeeds=False)
+        wait_until(has_begun)
+        server.kill()
+    server = serve(folder, *ORT, port=server.port)
+    assert "there is no earlier version" in command(server, "rollback", succeeds=False)
+    assert price(server.port) == 1
