@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from benchmarks.peers.calls import Call, Unfit
 from tests.support.program import PATIENCE
 
-_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6}
 _PACE_ERROR = 0.03
 
 
@@ -43,10 +42,23 @@ def send(port: int, calls: Sequence[Call], sizes: Sequence[int], clients: int, c
     each = clients * math.ceil(count / len(calls) / clients)
     with contextlib.ExitStack() as stack:
         running = [stack.enter_context(_h2load(port, call, clients, f"-n{each}")) for call in calls]
-        reports = [_Report(process) for process in running]
-    for call, size, report in zip(calls, sizes, reports, strict=True):
-        report.check(call, size, each)
-    return Run(each * len(calls), each * len(calls) / max(report.seconds for report in reports))
+        for call, size, (process, _) in zip(calls, sizes, running, strict=True):
+            _Report(process).check(call, size, each)
+        return Run(each * len(calls), len(calls) * min(_rate(_timeline(log)) for _, log in running))
+
+
+def _rate(replies: Timeline) -> float:
+    """Counted from the start to the best moment in the run's second half.
+
+    A run's end is not steady load: as the clients leave, Triton's batcher holds the last requests for 0.5 s.
+    """
+    done = np.sort(replies.sent + replies.latency) - replies.sent.min()
+    return float((np.arange(1, done.size + 1) / done)[(done.size - 1) // 2 :].max())
+
+
+def _timeline(log: Path) -> Timeline:
+    sent, status, latency = np.loadtxt(log, "int64", usecols=(0, 1, 2), ndmin=2).T
+    return Timeline(sent / 1e6, status, latency / 1e6)
 
 
 @contextlib.contextmanager
@@ -64,29 +76,27 @@ def paced(
     period = next(
         ms for ms in itertools.count(1) if abs(round(due := rate * ms / 1000) - due) < _PACE_ERROR * due
     )
-    with tempfile.NamedTemporaryFile() as log:
-        flags = [f"-n{count}", f"-r{min(clients, round(rate * period / 1000))}", f"--rate-period={period}ms"]
-        flags += [f"--log-file={log.name}", *([f"--rps={1 / gap}"] if gap else [])]
+    flags = [f"-n{count}", f"-r{min(clients, round(rate * period / 1000))}", f"--rate-period={period}ms"]
+    with _h2load(port, call, clients, *flags, *([f"--rps={1 / gap}"] if gap else [])) as (process, log):
 
         def finish() -> Timeline:
-            report = _Report(process, seconds + PATIENCE)
-            sent, status, latency = np.loadtxt(log.name, "int64", usecols=(0, 1, 2), ndmin=2).T
-            if missing := count - np.count_nonzero(status > 0):
+            report, replies = _Report(process, seconds + PATIENCE), _timeline(log)
+            if missing := count - np.count_nonzero(replies.status > 0):
                 raise Unfit(f"{missing} of {count} requests got no reply")
             if report.successes == count:
                 report.check(call, size, count)
-            return Timeline(sent / 1e6, status, latency / 1e6)
+            return replies
 
-        with _h2load(port, call, clients, *flags) as process:
-            yield finish
+        yield finish
 
 
 @contextlib.contextmanager
-def _h2load(port: int, call: Call, clients: int, *flags: str) -> Iterator[subprocess.Popen[str]]:
+def _h2load(port: int, call: Call, clients: int, *flags: str) -> Iterator[tuple[subprocess.Popen[str], Path]]:
     with tempfile.TemporaryDirectory(prefix="hotserve-benchmark-") as scratch:
         (body := Path(scratch, "body")).write_bytes(call.on_the_wire())
+        log = Path(scratch, "log")
         command = [
-            *("h2load", f"-c{clients}", f"-d{body}", *flags),
+            *("h2load", f"-c{clients}", f"-d{body}", f"--log-file={log}", *flags),
             *([] if call.is_grpc else ["--h1"]),
             *(f"-H{name}: {value}" for name, value in call.headers.items()),
             *(f"http://127.0.0.1:{port}{path}" for path in call.paths),
@@ -95,7 +105,7 @@ def _h2load(port: int, call: Call, clients: int, *flags: str) -> Iterator[subpro
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as process:
             try:
-                yield process
+                yield process, log
             finally:
                 process.kill()
 
@@ -106,11 +116,10 @@ class _Report:
             text = process.communicate(timeout=limit)[0]
         except subprocess.TimeoutExpired:
             raise Unfit(f"the replies took more than {limit:g} s") from None
-        pattern = r"finished in ([\d.]+)(\w+),.* (\d+) succeeded.* (\d+) 2xx.*\((\d+)\) data"
+        pattern = r" (\d+) succeeded.* (\d+) 2xx.*\((\d+)\) data"
         if not (found := re.search(pattern, text, re.DOTALL)):
             raise RuntimeError(f"h2load gave no report:\n{text}")
-        self.seconds = float(found[1]) * _SECONDS[found[2]]
-        self.successes, self.data_bytes = min(int(found[3]), int(found[4])), int(found[5])
+        self.successes, self.data_bytes = min(int(found[1]), int(found[2])), int(found[3])
 
     def check(self, call: Call, size: int, count: int) -> None:
         if self.successes != count:

@@ -14,6 +14,7 @@ from benchmarks.peers.servers import Contender
 from benchmarks.workload import Arrays
 from tests.compat.triton.peer import perf_analyzer
 
+_FEWEST_EACH = 6  # requests of each of several clients, or a run would be all beginning and end
 _WINDOWS = 3  # the fewest that perf_analyzer reports on
 
 
@@ -51,7 +52,7 @@ class Load:
         while spent < 0.8 * seconds and not self.row.streamed:
             run = self._send(count)
             spent, self.rate = spent + run.count / run.rate, run.rate
-            count = min(count * 10, int(run.rate * max(seconds - spent, seconds / 2)))
+            count = min(run.count * 10, int(run.rate * max(seconds - spent, seconds / 2)))
 
     def measure(self, seconds: float) -> Figure:
         before, streamed = self.server.cpu_seconds(), self.row.streamed
@@ -70,7 +71,9 @@ class Load:
         return peak
 
     def _send(self, count: float) -> h2load.Run:
-        return h2load.send(self.port, self.row.calls, self.sizes, self.row.clients, max(1, int(count)))
+        clients = self.row.clients
+        fewest = 1 if clients == 1 else _FEWEST_EACH * clients
+        return h2load.send(self.port, self.row.calls, self.sizes, clients, max(fewest, int(count)))
 
     def _stream(self, inputs: Arrays, answers: Arrays, seconds: float) -> h2load.Run:
         """perf_analyzer itself compares every reply with `answers`, byte for byte."""
