@@ -91,7 +91,8 @@ def _overload(bench: Bench, row: Row, server: Contender) -> list[str]:
     if others := set(replies.status.tolist()) - {200, 429, 503}:
         raise Unfit(f"replies had the statuses {others}")
     served = replies.status == 200
-    rate = served.sum() / ((replies.sent + replies.latency)[served].max() - replies.sent.min())
+    while_offered = replies.sent + replies.latency <= replies.sent.max()
+    rate = (served & while_offered).sum() / np.ptp(replies.sent)
     waits = ["", ""] if served.all() else map(ms, np.percentile(replies.latency[~served], (50, 99)))
     refused = f"{(~served).sum():,} of {served.size:,}"
     return [f"{peak:,.0f}", f"{rate:,.0f}", refused, *waits, f"{memory[0]:,.0f}", f"{max(memory):,.0f}"]
