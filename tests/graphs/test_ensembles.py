@@ -29,7 +29,8 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(home):
     models = home / "models"
-    write_onnx_model(models, "plus_one", adder(1))
+    labelled = 'max_batch_size: 4 output { name: "y" label_filename: "labels.txt" }'
+    (write_onnx_model(models, "plus_one", adder(1), labelled) / "labels.txt").write_text("low\nhigh\n")
     write_step(models, "double", "return reply(2 * x)")
     write_step(models, "sum", "return reply(x + others[0])", takes="x z")
     write_ensemble(
@@ -99,6 +100,14 @@ def test_branches_join_and_each_step_is_counted(server):
             (stats,) = client.get_inference_statistics(model)["model_stats"]
             assert stats["inference_count"] == stats["inference_stats"]["success"]["count"] >= 1
     assert infer(server, "nested", "1", x=X)[1]["out"].tolist() == [[5, 7]]
+
+
+def test_an_output_has_the_labels_of_its_step(server):
+    body = {
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}],
+        "outputs": [{"name": "a", "parameters": {"classification": 1}}],
+    }
+    assert server.call("POST", "/v2/models/diamond/infer", body)[1]["outputs"][0]["data"] == ["3.000000:1:high"]
 
 
 def test_independent_branches_run_at_once(server):

@@ -16,7 +16,7 @@ from serving.core.graph import REQUEST, Graph, Route, Source, Step
 from serving.core.spec import ModelFiles, TensorSpec
 from serving.dialects.triton.config import ModelConfig, Options, config_of, labels_of, pack_settings
 from serving.dialects.triton.declaring import declare_config, spec_of
-from serving.dialects.triton.details import read_details
+from serving.dialects.triton.details import pack_details, read_details
 from serving.dialects.triton.folders import shared_files
 from serving.dialects.triton.layout import claim_name, read_labels
 
@@ -49,10 +49,18 @@ class Ensemble:
         config.model_transaction_policy.decoupled = decoupled
         declaration = declare_config(self.files, config)
         graph = _graph(config, configs)
+        # An output without labels of its own has those of the step that gives it.
+        given = {step.name: read_details(served[step.model, step.label].declaration.details) for step in graph.steps}
+        labels = {
+            name: given[source.step].labels[source.tensor]
+            for name, source in graph.outputs.items()
+            if source.step and source.tensor in given[source.step].labels
+        }
+        details = pack_details(config, labels | read_details(declaration.details).labels)
         policies = filter(None, (each.declaration.schedule.sequences for each in served.values()))
         sequences = max(policies, key=lambda policy: policy.idle_seconds, default=None)
         schedule = Schedule(has_rows=config.max_batch_size > 0, sequences=sequences)
-        return replace(declaration, graph=graph, schedule=schedule, rerun="never")
+        return replace(declaration, details=details, graph=graph, schedule=schedule, rerun="never")
 
 
 def is_ensemble(config: ModelConfig) -> bool:
