@@ -1,6 +1,7 @@
 """The messages between a router and a worker."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -93,19 +94,19 @@ FromWorker = Started | Reply | End
 def to_wire(name: str, alias: str, tensor: Tensor, offset: int | None = None) -> WireTensor:
     array = tensor.array
     dtype = NAME_BY_DTYPE[array.dtype]
-    data: memoryview | int | list[bytes]
+    data: Any
     if offset is not None:
         data = offset
     elif dtype == "object":
         data = array.ravel().tolist()
     else:
-        data = raw_bytes(array)
+        data = array.tobytes() if array.nbytes < SHARE_FROM_BYTES else raw_bytes(array)  # a view costs more
     return WireTensor(name, alias, dtype, array.shape, tensor.lod, data)
 
 
 def from_wire(wire: WireTensor, shared_memory: memoryview | None = None) -> Tensor:
     data, dtype = wire.data, DTYPE_BY_NAME[wire.dtype]
-    if isinstance(data, memoryview):
+    if isinstance(data, (memoryview, bytes)):
         return Tensor(np.ndarray(wire.shape, dtype, data), wire.lod)
     if isinstance(data, int):
         assert shared_memory is not None

@@ -1,8 +1,11 @@
 """JSON that is mostly long lists of numbers, among which NaN and Infinity may stand bare."""
 
 import json
+import math
 import re
+import struct
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +23,7 @@ _Message = TypeVar("_Message")
 _PIECE_BYTES = 1 << 20
 _PIECE_VALUES = 1 << 16
 _SIMD_FROM_BYTES = 1024
+_FEW_VALUES = 16
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|(-?Infinity|NaN)')
 _LIST_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "f": msgspec.json.Decoder(list[float], strict=False),
@@ -54,11 +58,26 @@ def _quote_non_finite(text: bytes) -> bytearray:
     return quoted
 
 
-@np.errstate(over="raise")
 def read_numbers(raw: Raw | bytes, dtype: np.dtype[Any]) -> Array:
-    decode = _LIST_DECODERS[dtype.kind].decode
     if len(raw) < _SIMD_FROM_BYTES:
-        return np.array(decode(raw), dtype)
+        values = _LIST_DECODERS[dtype.kind].decode(raw)
+        try:
+            # Unlike numpy, this checks the range without a change of its error state, which is slow.
+            return np.frombuffer(_packer(len(values), dtype)(*values), dtype)
+        except (struct.error, OverflowError):
+            pass
+    return _read_any(raw, dtype)
+
+
+@lru_cache(1024)
+def _packer(count: int, dtype: np.dtype[Any]) -> Callable[..., bytes]:
+    code = {"i8": "q", "u8": "Q"}.get(dtype.str[1:], dtype.char)
+    return struct.Struct(f"<{count}{code}").pack
+
+
+@np.errstate(over="raise")
+def _read_any(raw: Raw | bytes, dtype: np.dtype[Any]) -> Array:
+    decode = _LIST_DECODERS[dtype.kind].decode
     text = bytes(raw)
     # simdjson is several times quicker, but would flatten nested lists, and reads no quoted number.
     plain = dtype.kind == "f" and text.rfind(b"[") == 0 and b'"' not in text
@@ -82,8 +101,10 @@ def _split_list(text: bytes) -> Iterator[bytes]:
     yield opening + text[start:]
 
 
-def write_numbers(values: Array) -> orjson.Fragment:
-    """`values` is flat."""
+def write_numbers(values: Array) -> object:
+    """For orjson. `values` is flat."""
+    if len(values) <= _FEW_VALUES and math.isfinite(sum(few := values.tolist())):
+        return few
     if len(values) <= _PIECE_VALUES:
         return orjson.Fragment(_write_numbers(values))
     pieces = (values[start : start + _PIECE_VALUES] for start in range(0, len(values), _PIECE_VALUES))

@@ -107,7 +107,7 @@ class Exchange:
             self.endpoint.refuse(self, error)
 
     def respond(self, status: int, head: bytes, body: Sequence[Bytes], compressible: bool = False) -> None:
-        size = sum(map(len, body))
+        size = len(body[0]) if len(body) == 1 else sum(map(len, body))
         encoding = b"accept-encoding" in self.headers and self._choose_encoding(status, size, compressible)
         if encoding and (compress := _COMPRESSORS.get(encoding)):
             head += b"content-encoding: %b\r\n" % encoding
@@ -151,6 +151,7 @@ class Exchange:
     def _send(self, status: int, head: bytes, body: Sequence[Bytes], size: int) -> None:
         # Let go at once, so that the body's shared memory does not wait for the garbage collector.
         self.body, self.work = b"", None
-        head += self._connection_line()
+        if self.http10 or not self.keep_alive:
+            head += self._connection_line()
         head = b"%b%bcontent-length: %d\r\n\r\n" % (_STATUS_LINES[status], head, size)
         self._writer.write_last(self, [head] if self.method == b"HEAD" else [head, *body], size)

@@ -31,7 +31,7 @@ from serving.gateway.grpc_server import GrpcServer
 from serving.gateway.grpc_uploads import Uploads
 from serving.gateway.health import health_endpoints
 from serving.gateway.http import HttpConnection
-from serving.gateway.http_routes import http_routes
+from serving.gateway.http_routes import HttpRoutes
 from serving.gateway.inner import SequenceOwners, serve_inner
 from serving.gateway.port import HTTP2_PREFACE, Sniffer
 from serving.gateway.sampler import Sampler
@@ -97,7 +97,7 @@ class Gateway:
 
     async def _listen(self, listener: socket.socket, offers: Sequence[Endpoints], role: str) -> None:
         health = Endpoints(health_endpoints(lambda: self.router.ready))
-        routes = http_routes([*offers[:1], health, *offers[1:]])
+        routes = HttpRoutes([*offers[:1], health, *offers[1:]])
         new_http_connection = partial(HttpConnection, routes, self._bodies, self._connections)
         by_prefix: dict[bytes, Callable[[], Stream]] = {
             framing.prefix: partial(FramedConnection, framing, self._bodies, self._connections)

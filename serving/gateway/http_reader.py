@@ -12,10 +12,11 @@ from serving.core.errors import InvalidRequest, ServingError, TooLarge
 from serving.gateway.bodies import BodyStore
 from serving.gateway.connections import Connections
 from serving.gateway.exchange import Exchange
-from serving.gateway.http_routes import HttpRoutes
+from serving.gateway.http_routes import HttpRoutes, KnownHead
 from serving.gateway.stream import SCRATCH, Stream
 
 MAX_HEAD_BYTES = 64 << 10
+_UNUSUAL = (b"expect", b"transfer-encoding")
 
 
 class HttpReader(Stream):
@@ -34,6 +35,10 @@ class HttpReader(Stream):
         self._received = 0
         self._body_skips_parser = False
         self._complete: deque[Exchange] = deque()  # more than one only if the client pipelines
+        self._is_between_requests = True
+        self._first_head: bytes | None = (
+            None  # of the bytes that the parser is given, if they begin a request
+        )
         self._broken = False  # the rest of the stream has no meaning, and is thrown away
 
     @abstractmethod
@@ -59,7 +64,7 @@ class HttpReader(Stream):
             if self._received == len(self._body):
                 self._parser = httptools.HttpRequestParser(self)  # the old one still awaits the body
                 self.on_message_complete()
-        elif not self._broken:
+        elif not self._broken and not (self._is_between_requests and self._recognise(nbytes)):
             self._parse(SCRATCH[:nbytes])
         self._start_next()
 
@@ -68,6 +73,18 @@ class HttpReader(Stream):
         self._complete.clear()
         self._incoming = self._body = None
         del self._parser  # it refers back to this connection
+
+    def _recognise(self, nbytes: int) -> bool:
+        """Takes a whole small request whose head has been parsed before, byte for byte, as most have."""
+        head, separator, body = bytes(SCRATCH[:nbytes]).partition(b"\r\n\r\n")
+        known = self._routes.known_heads.get(head)
+        if known is None or known.body_bytes != len(body) or not separator:
+            self._first_head = head if separator else None
+            return False
+        exchange = Exchange(known.method, known.url, known.headers.copy(), known.names, known.endpoint, self)
+        exchange.body = body
+        self._complete.append(exchange)
+        return True
 
     def _parse(self, data: Bytes) -> None:
         self._head_bytes += len(data)
@@ -89,6 +106,9 @@ class HttpReader(Stream):
 
     # The parser
 
+    def on_message_begin(self) -> None:
+        self._is_between_requests = False
+
     def on_url(self, url: bytes) -> None:
         self._url += url
 
@@ -102,13 +122,25 @@ class HttpReader(Stream):
         if parser.should_upgrade():
             return
         exchange = self._incoming = Exchange(
-            parser.get_method(), self._url, headers, self._header_names, self._routes(self._url), self
+            parser.get_method(), self._url, headers, self._header_names, self._routes.find(self._url), self
         )
         exchange.keep_alive = parser.should_keep_alive()
         if b"connection" in headers or not exchange.keep_alive:
             exchange.http10 = parser.get_http_version() == "1.0"
         self._url, self._headers, self._header_names, self._head_bytes = b"", {}, [], 0
         length = int(headers.get(b"content-length", 0))
+        head, self._first_head = self._first_head, None
+        is_plain = exchange.keep_alive and not exchange.http10 and headers.keys().isdisjoint(_UNUSUAL)
+        if head and head.startswith(exchange.method) and is_plain and length < SHARE_FROM_BYTES:
+            known = KnownHead(
+                exchange.method,
+                exchange.url,
+                headers.copy(),
+                exchange.header_names,
+                exchange.endpoint,
+                length,
+            )
+            self._routes.remember(head, known)
         if length >= SHARE_FROM_BYTES:
             self._body = self._bodies.allocate(length)
             self._body_skips_parser = True
@@ -136,11 +168,12 @@ class HttpReader(Stream):
         self._complete.append(self._incoming)
         self._incoming = self._body = None
         self._received = self._head_bytes = 0
-        self._body_skips_parser = False
+        self._body_skips_parser, self._is_between_requests = False, True
 
     def _decline_upgrade(self, rest: Bytes) -> bytes:
         """Java's HttpClient offers h2c on every POST. The parser then skips the body, so this returns the
         request without the offer, to be parsed again."""
+        self._first_head = None
         if self._headers.pop(b"upgrade", None) is None:
             self._give_up(InvalidRequest("this server is not a proxy"))
             return b""
@@ -154,7 +187,7 @@ class HttpReader(Stream):
 
     def _give_up(self, error: ServingError) -> None:
         """Refuses a request that cannot be read to its end, after those before it have been answered."""
-        exchange = self._incoming or Exchange(b"", self._url, {}, [], self._routes(self._url), self)
+        exchange = self._incoming or Exchange(b"", self._url, {}, [], self._routes.find(self._url), self)
         exchange.keep_alive, exchange.refusal = False, error
         self._complete.append(exchange)
         self._incoming = self._body = None

@@ -15,14 +15,14 @@ _BYTES_PER_SECOND = 1 << 20  # large requests are copied less often
 class Sampler:
     def __init__(self, send: Callable[[Sample], None]) -> None:
         self._send = send
-        self._next_at: dict[str, float] = {}
+        self._next_at: dict[tuple[str, str], float] = {}
 
     def restart(self) -> None:
         """Takes each version's next request, since new routes may mean one that has none yet."""
         self._next_at.clear()
 
     def offer(self, request: Request, response: Response) -> None:
-        now, turn = time.monotonic(), request.model + response.version
+        now, turn = time.monotonic(), (request.model, response.version)
         if now < self._next_at.get(turn, 0.0):
             return
         if request.sequence or (response.served and response.served.declaration.rerun == "never"):

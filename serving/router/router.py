@@ -81,11 +81,22 @@ class Router:
 
     def submit(self, request: Request, sink: Sink, is_inner: bool = False) -> Call:
         """An inner request is part of one that was accepted, so it is taken even during a shutdown."""
-        call = Call(next(self._ids), request, sink, self._limits.request_timeout)
+        now, size = time.monotonic(), len(request.payload) if request.payload else 0
+        for given in request.inputs:
+            size += given.tensor.array.nbytes
+        latest = now + self._limits.request_timeout
+        call = Call(
+            next(self._ids),
+            request,
+            sink,
+            now,
+            latest if latest < request.deadline else request.deadline,
+            size,
+        )
         crowded = len(self._open) >= self._limits.max_queue * (1 + is_inner)
-        heavy = self._open_bytes > 0 and self._open_bytes + call.size > self._max_pending_bytes
+        heavy = self._open_bytes > 0 and self._open_bytes + size > self._max_pending_bytes
         self._open.add(call)
-        self._open_bytes += call.size
+        self._open_bytes += size
         if self._draining and not is_inner:
             self._finish(call, Unavailable("the server is shutting down"))
         elif crowded or heavy:
@@ -192,8 +203,8 @@ class Router:
         sink = SecondOpinion(
             link, error, self._on_doubt, lambda given: self._answer(call, given) if given else otherwise()
         )
-        opinion = Call(next(self._ids), call.request, sink, call.deadline - time.monotonic())
-        opinion.is_opinion, opinion.alone, opinion.size = True, call.alone, 0
+        opinion = Call(next(self._ids), call.request, sink, time.monotonic(), call.deadline)
+        opinion.is_opinion, opinion.alone = True, call.alone
         self._open.add(opinion)
         self._dispatch(opinion, predecessor)
 

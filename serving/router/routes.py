@@ -37,6 +37,11 @@ async def _connect(link: WorkerLink) -> bool:
             return True
 
 
+def _no_route(model: str, label: str) -> NotFound:
+    version = f" with version {quote(label)}" if label else ""
+    return NotFound(f"there is no model {quote(model)}{version}")
+
+
 class Routes:
     def __init__(self, arena: Arena, owner: LinkOwner) -> None:
         self._arena = arena
@@ -56,8 +61,10 @@ class Routes:
         return {model: list(labels) for model, labels in self._table.items()}
 
     def served(self, model: str, label: str) -> Served | None:
-        self._choices(model, label)
-        targets = self._table[model][label]
+        try:
+            targets = self._table[model][label]
+        except KeyError:
+            raise _no_route(model, label) from None
         return targets[0].served if targets else None
 
     def has_worker(self, model: str, label: str) -> bool:
@@ -105,7 +112,9 @@ class Routes:
         """A version by weight, then its least loaded worker. None if there is no worker just now."""
         if scope is not None and scope in self._scopes and (model, label) in self._scopes[scope].members:
             return self._choose_within(self._scopes[scope], (model, label))
-        route = self._routes.get((model, label)) or self._choices(model, label)
+        route = self._routes.get((model, label))
+        if route is None:
+            raise _no_route(model, label)
         if not route:
             return None
         _, links = route[0] if len(route) == 1 else random.choices(route, [weight for weight, _ in route])[0]
@@ -146,13 +155,6 @@ class Routes:
         model, label = route
         targets = self._table.get(model, {}).get(label, ())
         return next((target for target in targets if target.served.version == version), None)
-
-    def _choices(self, model: str, label: str) -> Choices:
-        route = self._routes.get((model, label))
-        if route is None:
-            version = f" with version {quote(label)}" if label else ""
-            raise NotFound(f"there is no model {quote(model)}{version}")
-        return route
 
     def _open_links(self, model: str, target: Target) -> list[Link]:
         if target.served.declaration.graph:

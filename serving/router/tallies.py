@@ -15,9 +15,11 @@ _CAUSES: dict[type, str] = {Unavailable: "rejected", Cancelled: "cancelled", Dea
 class Tallies:
     def __init__(self) -> None:
         self.of: defaultdict[TallyKey, Counters] = defaultdict(Counters)
+        self._epoch = time.time() - time.monotonic()
 
     def collect(self) -> list[tuple[TallyKey, Counters]]:
         counted, self.of = self.of, defaultdict(Counters)
+        self._epoch = time.time() - time.monotonic()
         return list(counted.items())
 
     def replied(self, call: Call, reply: Reply) -> None:
@@ -26,7 +28,8 @@ class Tallies:
         if not call.replied:
             counters.runs += 1
             counters.rows += reply.rows
-            counters.queue_us += max(0, reply.run_started_us - call.arrived_us)
+            if (waited := reply.run_started_us - int((call.arrived + self._epoch) * 1e6)) > 0:
+                counters.queue_us += waited
             counters.run_us += spent
             counters.last_run_us = reply.run_ended_us
         if rows := reply.batch_rows:

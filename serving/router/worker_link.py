@@ -55,7 +55,7 @@ class WorkerLink(Link):
         self._channel.send(run)
         call.link, call.was_sent = self, True
         self._calls[call.id] = call
-        self.hold()
+        self.leases += 1
 
     def cancel(self, call: Call) -> None:
         """The call stays here until the worker confirms, since the worker may be reading its inputs."""

@@ -50,7 +50,10 @@ class Ensemble:
         declaration = declare_config(self.files, config)
         graph = _graph(config, configs)
         # An output without labels of its own has those of the step that gives it.
-        given = {step.name: read_details(served[step.model, step.label].declaration.details) for step in graph.steps}
+        given = {
+            step.name: read_details(served[step.model, step.label].declaration.details)
+            for step in graph.steps
+        }
         labels = {
             name: given[source.step].labels[source.tensor]
             for name, source in graph.outputs.items()

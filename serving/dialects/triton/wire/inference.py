@@ -107,11 +107,11 @@ class Inferences:
         outputs = []
         for output in response.outputs if self.models.is_repository else unfold_lod(response.outputs):
             name, array = output.alias or output.name, output.tensor.array
-            if array.dtype not in DATATYPES:
+            if (datatype := DATATYPES.get(array.dtype)) is None:
                 raise unsupported(f"output {quote(name)} is {array.dtype}, which this protocol cannot carry")
-            wish = asked.wishes.get(name) or asked.wishes.get(output.name)
-            if wish is None:
-                outputs.append(Output(name, DATATYPES[array.dtype], array, asked.binary))
+            wish = asked.wishes and (asked.wishes.get(name) or asked.wishes.get(output.name))
+            if not wish:
+                outputs.append(Output(name, datatype, array, asked.binary))
                 continue
             if wish.classes:
                 assert response.served is not None

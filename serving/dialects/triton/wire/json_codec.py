@@ -179,7 +179,7 @@ def read_values(name: str, datatype: str, data: Raw | bytes) -> Array:
             return np.array([string.encode() for string in _read_strings(text)], object)
         if b'"' in text and text.count(b'"') > 2 * sum(map(text.count, _QUOTED_NON_FINITE)):
             raise ValueError("found a string")
-        if text.rfind(b"[") > 0 and text.startswith(b"["):
+        if text.find(b"[", 1) > 0 and text.startswith(b"["):
             flat = text.translate(None, b"[] \t\r\n")
             text = b"[%b]" % (flat if flat.strip(b",") else b"")
         return read_numbers(text, DTYPES[datatype])

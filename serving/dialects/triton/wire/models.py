@@ -43,7 +43,7 @@ class Models:
     def served(self, name: str, version: str) -> Served | None:
         """None while its first version loads."""
         try:
-            return self._backend.served(name, self.label(version))
+            return self._backend.served(name, version and self.label(version))
         except NotFound:
             raise unknown_model(name, version) from None
 
