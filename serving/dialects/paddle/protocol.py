@@ -1,18 +1,13 @@
 """GeneralModelService's endpoints, and its calls over HTTP and gRPC."""
 
-import asyncio
-
-import grpc
-
-from serving.core.dialect import MAX_GRPC_DETAILS, VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
+from serving.core.dialect import Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
-from serving.core.request import Cancellable, Predictor
+from serving.core.grpc_exchange import GrpcExchange, exchange_method
+from serving.core.request import Predictor
 from serving.dialects.paddle.baidu_std import BaiduStd
 from serving.dialects.paddle.inference import JSON, METHODS, PROTOBUF, SERVICE, STATUSES, Inference
 from serving.dialects.paddle.naming import NamedModels
 from serving.dialects.paddle.settings import read_settings
-
-GrpcOutcome = asyncio.Future[tuple[str, bytes] | ServingError]  # a version and a reply
 
 _PROTOBUF_TYPES = (b"application/proto", b"application/x-protobuf")
 _ERROR_HEAD = (
@@ -37,16 +32,14 @@ def _refuse_over_http(exchange: HttpExchange, error: ServingError) -> None:
 
 
 class _GrpcInference(Inference):
-    __slots__ = ("outcome",)
-    outcome: GrpcOutcome
+    __slots__ = ("exchange",)
+    exchange: GrpcExchange
 
     def _answer(self, version: str, parts: list[Bytes]) -> None:
-        if not self.outcome.done():
-            self.outcome.set_result((version, b"".join(parts)))
+        self.exchange.respond(version, parts)
 
     def _refuse(self, error: ServingError) -> None:
-        if not self.outcome.done():
-            self.outcome.set_result(error)
+        self.exchange.refuse(STATUSES[type(error)].grpc, str(error))
 
 
 class _Service:
@@ -66,30 +59,10 @@ class _Service:
     def refuse(self, exchange: HttpExchange, error: ServingError) -> None:
         _refuse_over_http(exchange, error)
 
-    async def handle_grpc(self, body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+    def handle_grpc(self, body: Bytes, exchange: GrpcExchange) -> None:
         inference = _GrpcInference(self._predictor, PROTOBUF)
-        inference.outcome = asyncio.get_running_loop().create_future()
-        inference.start(body, self._model, context.time_remaining())
-        return await finish_grpc_call(inference.outcome, inference, context)
-
-
-async def finish_grpc_call(
-    awaited: GrpcOutcome, work: Cancellable, context: "grpc.aio.ServicerContext[bytes, bytes]"
-) -> bytes:
-    try:
-        outcome = await awaited
-    except asyncio.CancelledError:
-        work.cancel()
-        raise
-    if isinstance(outcome, ServingError):
-        # Not `abort`: grpcio keeps its exception, which ties the body into a reference cycle.
-        context.set_code(STATUSES[type(outcome)].grpc)
-        context.set_details(str(outcome).encode()[:MAX_GRPC_DETAILS].decode(errors="ignore"))
-        return b""
-    version, reply = outcome
-    if version:
-        context.set_trailing_metadata(((VERSION_HEADER, version),))
-    return reply
+        inference.exchange, exchange.work = exchange, inference
+        inference.start(body, self._model, exchange.time_remaining())
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:
@@ -99,7 +72,7 @@ def endpoints(backend: Backend, role: str) -> Endpoints:
     predictor: Predictor = backend if is_own else NamedModels(backend)
     model = read_settings(backend.config).name if is_own else ""
     service = _Service(predictor, model)
-    handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(service.handle_grpc)
+    handler = exchange_method(service.handle_grpc)
     paths = [f"/{name}/{method}".encode() for name in (SERVICE.name, SERVICE.full_name) for method in METHODS]
     return Endpoints(
         http=dict.fromkeys(paths, service),

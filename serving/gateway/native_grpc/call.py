@@ -6,13 +6,16 @@ import logging
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn, Protocol
 from urllib.parse import quote
 
 import grpc
 
-from serving.core.dialect import Bytes
+from serving.core.dialect import VERSION_HEADER, Bytes
 from serving.core.errors import InvalidRequest, ServingError, TooLarge, Unavailable
+from serving.core.grpc_exchange import ExchangeMethod, shortened
+from serving.core.request import Cancellable
 from serving.gateway.bodies import BodyStore
 from serving.gateway.native_grpc.messages import PREFIX, MessageReader
 
@@ -45,10 +48,31 @@ class _Aborted(Exception):
     pass
 
 
+def _framed(parts: Sequence[Bytes]) -> Sequence[Bytes]:
+    size = sum(map(len, parts))
+    framed = (PREFIX.pack(False, size), *parts)
+    return (b"".join(framed),) if size <= _JOIN_UP_TO_BYTES else framed
+
+
+@lru_cache(1024)
+def _success(version: str) -> Headers:
+    return _STATUS_FIELDS[Code.OK], *([(VERSION_HEADER.encode(), version.encode())] if version else [])
+
+
 class Call:
     __slots__ = (
         *("_arrived", "_bodies", "_code", "_details", "_handler", "_has_input", "_headers", "_trailing"),
-        *("_wire", "has_all_input", "has_begun_reply", "id", "reader", "task", "unacknowledged"),
+        *(
+            "_wire",
+            "has_all_input",
+            "has_begun_reply",
+            "id",
+            "is_running",
+            "reader",
+            "task",
+            "unacknowledged",
+            "work",
+        ),
     )
 
     def __init__(
@@ -57,6 +81,8 @@ class Call:
         self.id = stream_id
         self.reader = MessageReader(bodies)
         self.task: asyncio.Task[None] | None = None
+        self.work: Cancellable | None = None
+        self.is_running = False
         self.has_all_input = self.has_begun_reply = False
         self.unacknowledged = 0  # bytes for which the client's window has not been opened again
         self._headers = headers
@@ -70,14 +96,32 @@ class Call:
 
     def advance(self) -> None:
         """Called when the stream begins, and whenever more of it has come."""
-        if self.task is None:
-            if self._handler.request_streaming or self.reader.complete or self.has_all_input:
+        complete, method = self.reader.complete, self._handler.unary_unary
+        if not self.is_running:
+            self.is_running = bool(complete or self.has_all_input or self._handler.request_streaming)
+            if complete and type(method) is ExchangeMethod and not complete[0].is_compressed:
+                method.handle(complete.popleft().body, self)
+            elif self.is_running:
                 self.task = asyncio.get_running_loop().create_task(self._run())
         elif self._has_input is not None and not self._has_input.done():
             self._has_input.set_result(None)
 
+    def abandon(self) -> None:
+        """Its stream has ended, in whatever way."""
+        task, work, self.task, self.work = self.task, self.work, None, None
+        self.reader.clear()
+        if work is not None:
+            work.cancel()
+        if task is not None and task is not asyncio.current_task():
+            task.cancel()
+
+    def respond(self, version: str, parts: Sequence[Bytes]) -> None:
+        self.work = None
+        self._wire.send(self, _framed(parts))
+        self._wire.finish(self, _success(version))
+
     def refuse(self, code: Code, details: str) -> None:
-        self._code, self._details = code, details
+        self._code, self._details = code, shortened(details)
         self._finish()
 
     def fail(self, error: ServingError) -> None:
@@ -119,8 +163,7 @@ class Call:
 
     def _send(self, message: Any) -> None:
         body = self._handler.response_serializer(message) if self._handler.response_serializer else message
-        prefix = PREFIX.pack(False, len(body))
-        self._wire.send(self, [prefix + body] if len(body) <= _JOIN_UP_TO_BYTES else [prefix, body])
+        self._wire.send(self, _framed([body]))
 
     def _finish(self) -> None:
         trailers = [_STATUS_FIELDS[self._code]]

@@ -104,7 +104,8 @@ class GrpcConnection(Stream):
                 self._set_unsent(unsent)
         except ngh2.NGH2Error:
             self.abort()
-        self._has_flushed.set()
+        if self._calls:
+            self._has_flushed.set()
 
     # HTTP/2
 
@@ -169,12 +170,9 @@ class GrpcConnection(Stream):
     def _drop(self, stream_id: int) -> None:
         call = self._calls.pop(stream_id, None)
         if call is not None:
-            call.reader.clear()
+            call.abandon()
             if call.unacknowledged and not self._transport.is_closing():
                 self.consumed(call)
-            task, call.task = call.task, None
-            if task is not None and task is not asyncio.current_task():
-                task.cancel()
 
     # For calls. One that has been dropped may still be unwinding, and its stream may have just been reset.
 
@@ -188,7 +186,6 @@ class GrpcConnection(Stream):
                     self._http2.send_data(call.id, part)
             except ngh2.NGH2Error:
                 self._drop(call.id)
-            self._start_next()
 
     def finish(self, call: Call, trailers: Headers) -> None:
         if call.id in self._calls:
@@ -211,6 +208,7 @@ class GrpcConnection(Stream):
         self._start_next()
 
     async def drain(self, call: Call) -> None:
+        self._start_next()
         while call.id in self._calls and self._http2.queued_body_size(call.id) > _PIECE_BYTES:
             self._has_flushed.clear()
             await self._has_flushed.wait()
@@ -226,11 +224,11 @@ class GrpcConnection(Stream):
     @property
     def _is_receiving(self) -> bool:
         """Or waiting for the client to open its window, which is as much of a stall."""
-        is_midway = (call.task is None or call.reader.is_midway for call in self._calls.values())
+        is_midway = (not call.is_running or call.reader.is_midway for call in self._calls.values())
         return bool(self._unsent) or any(is_midway)
 
     @property
     def _is_answering(self) -> bool:
         return not self._unsent and any(
-            call.task and not call.reader.is_midway for call in self._calls.values()
+            call.is_running and not call.reader.is_midway for call in self._calls.values()
         )

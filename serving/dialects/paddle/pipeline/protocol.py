@@ -1,19 +1,18 @@
 """`POST /{name}/{method}`, and PipelineService over gRPC. Bodies are decoded in the ops' workers."""
 
-import asyncio
 import itertools
 import os
 import time
 from abc import ABC, abstractmethod
 from urllib.parse import unquote
 
-import grpc
 import numpy as np
 import orjson
 
 from serving.core import errors
 from serving.core.dialect import VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
+from serving.core.grpc_exchange import GrpcExchange, exchange_method
 from serving.core.request import Cancellable, Parameters, Request, Response
 from serving.core.tensor import NamedTensor, Tensor
 from serving.dialects.paddle.inference import STATUSES
@@ -22,7 +21,6 @@ from serving.dialects.paddle.pipeline.messages import SERVICE, encode_response, 
 from serving.dialects.paddle.pipeline.plan import read_settings
 from serving.dialects.paddle.pipeline.signature import CLIENT, DATA_ID, IS_JSON
 from serving.dialects.paddle.proto import pipeline_service_pb2 as pb
-from serving.dialects.paddle.protocol import GrpcOutcome, finish_grpc_call
 
 _JSON_HEAD = b"content-type: application/json\r\nx-content-type-options: nosniff\r\n"
 _ANSWER_HEAD = _JSON_HEAD + VERSION_HEADER.encode() + b": %b\r\n"
@@ -73,19 +71,17 @@ class _HttpCall(_Call):
 
 
 class _GrpcCall(_Call):
-    __slots__ = ("outcome",)
+    __slots__ = ("_exchange",)
     is_json = False
 
-    def __init__(self) -> None:
-        self.outcome: GrpcOutcome = asyncio.get_running_loop().create_future()
+    def __init__(self, exchange: GrpcExchange) -> None:
+        self._exchange = exchange
 
     def answer(self, version: str, body: bytes) -> None:
-        if not self.outcome.done():
-            self.outcome.set_result((version, body))
+        self._exchange.respond(version, [body])
 
     def refuse(self, error: ServingError) -> None:
-        if not self.outcome.done():
-            self.outcome.set_result(error)
+        self._exchange.refuse(STATUSES[type(error)].grpc, str(error))
 
 
 class _Service:
@@ -102,11 +98,8 @@ class _Service:
     def refuse(self, exchange: HttpExchange, error: ServingError) -> None:
         _HttpCall(exchange).refuse(error)
 
-    async def handle_grpc(self, body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
-        call = _GrpcCall()
-        return await finish_grpc_call(
-            call.outcome, self._submit(body, call, context.time_remaining()), context
-        )
+    def handle_grpc(self, body: Bytes, exchange: GrpcExchange) -> None:
+        exchange.work = self._submit(body, _GrpcCall(exchange), exchange.time_remaining())
 
     def _submit(self, body: Bytes, call: _Call, timeout: float | None = None) -> Cancellable:
         inputs = [NamedTensor(CLIENT, CLIENT, Tensor(np.frombuffer(body, np.uint8)))]
@@ -131,5 +124,5 @@ def endpoints(backend: Backend, role: str) -> Endpoints:
             return None
         return service if plan.name in (None, unquote(path.split(b"/")[1])) else other
 
-    handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(service.handle_grpc)
+    handler = exchange_method(service.handle_grpc)
     return Endpoints(find_http=find, grpc={SERVICE.full_name: {"inference": handler}})

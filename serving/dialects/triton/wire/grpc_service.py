@@ -10,6 +10,7 @@ from tritonclient.grpc import service_pb2 as pb
 
 from serving.core.dialect import GrpcServices
 from serving.core.errors import InvalidRequest, ServingError, TooLarge
+from serving.core.grpc_exchange import exchange_method
 from serving.dialects.triton.wire.control import Control
 from serving.dialects.triton.wire.grpc_inference import infer
 from serving.dialects.triton.wire.grpc_streams import infer_stream
@@ -27,7 +28,7 @@ def grpc_services(service: Service, control: Control, inferences: Inferences) ->
         for method in _SERVICE.methods
         if (answer := getattr(service, method.name, None) or getattr(control, method.name, None))
     }
-    handlers["ModelInfer"] = grpc.unary_unary_rpc_method_handler(partial(infer, inferences))
+    handlers["ModelInfer"] = exchange_method(partial(infer, inferences))
     handlers["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(partial(infer_stream, inferences))
     return {_SERVICE.full_name: handlers}
 

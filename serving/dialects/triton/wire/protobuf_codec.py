@@ -42,7 +42,7 @@ _CONTENTS = {
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 
 
-def parse_request(body: bytes) -> tuple[Any, Sequence[Bytes]]:
+def parse_request(body: Bytes) -> tuple[Any, Sequence[Bytes]]:
     """The message, and its raw inputs."""
     lifted = None
     if len(body) >= _LIFT_FROM_BYTES:

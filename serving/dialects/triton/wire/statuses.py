@@ -6,8 +6,9 @@ import grpc
 import orjson
 
 from serving.core import errors
-from serving.core.dialect import MAX_GRPC_DETAILS, HttpExchange
+from serving.core.dialect import HttpExchange
 from serving.core.errors import InvalidRequest, NotFound, ServingError, quote
+from serving.core.grpc_exchange import shortened
 
 JSON_HEAD = b"content-type: application/json\r\n"
 
@@ -68,5 +69,5 @@ def refuse_method(exchange: HttpExchange, allowed: bytes) -> None:
 def fail_grpc(context: "grpc.aio.ServicerContext[bytes, bytes]", error: ServingError) -> bytes:
     """Not `abort`: grpcio keeps its exception, which ties the request into a reference cycle."""
     context.set_code(status_of(error).grpc)
-    context.set_details(str(error).encode()[:MAX_GRPC_DETAILS].decode(errors="ignore"))
+    context.set_details(shortened(str(error)))
     return b""
