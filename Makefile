@@ -12,7 +12,7 @@ PPOCR := .cache/ppocr
 PPOCR_ONNX := .cache/ppocr-onnx
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch setup-torchserve demo test test-paddle-gpu test-remotes test-native-grpc soak compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -33,13 +33,6 @@ test-paddle-gpu: $(PPOCR)
 test-remotes: $(VENV)/.has-test-remotes setup-torchserve
 	test -d $(AZURITE)/node_modules || ! command -v npm || npm install --silent --prefix $(AZURITE) azurite@3.35.0
 	$(BIN)/python -m pytest tests/remotes
-
-# After `make test`, which builds the Java SDK. The soak needs micromamba, for perf_analyzer.
-SECONDS ?= 120
-test-native-grpc: setup
-	HOTSERVE_TEST_NATIVE_GRPC=1 $(BIN)/python -m pytest tests/protocol/test_grpc.py \
-		tests/protocol/test_memory.py tests/triton/test_grpc.py
-	$(BIN)/python -m tests.soak.grpc_clients --seconds $(SECONDS)
 
 # Releases under load, with kills and outages. CI runs a short one.
 RELEASES ?= 200

@@ -1,7 +1,6 @@
 """The rows that have a target."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -32,10 +31,7 @@ def _small(bench: Bench) -> list[Result]:
         Row("13 floats, gRPC unary", [SMALL_GRPC], target=2),
         Row("13 floats, gRPC streamed", [SMALL_GRPC], target=2, streamed=(FLOATS, FLOATS_ANSWER)),
     ]
-    native = [
-        replace(row, name=f"{row.name}, native", our_flags=("--grpc-transport=native",)) for row in grpc
-    ]
-    return bench.compare(SMALL, http + grpc + native)
+    return bench.compare(SMALL, http + grpc)
 
 
 def _hosted(bench: Bench) -> Iterator[Result]:

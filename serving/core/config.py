@@ -32,7 +32,7 @@ class Listener(Struct, frozen=True):
     host: str
     port: int
     dialects: tuple[str, ...]  # whose protocols it speaks; the first wins where they overlap
-    grpc_only: bool = False  # then grpcio listens itself, which saves the relay
+    grpc_only: bool = False  # grpcio listens itself, which saves the relay
 
 
 class ServerConfig(Struct, frozen=True):
@@ -43,7 +43,6 @@ class ServerConfig(Struct, frozen=True):
     state_folder: str
     home: str  # a bare `stop` ends the servers that share its home
     gateways: int = 1
-    grpc_transport: str = "grpcio"  # or "native"
     gpus: tuple[int, ...] = ()  # every card that a model may be put on
     metrics_port: int | None = None
     metric_names: MetricNames | None = None

@@ -1,8 +1,8 @@
-"""A unary gRPC method that answers by callback, which the native transport runs without a task."""
+"""A unary gRPC method that answers by callback, as HTTP endpoints do."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import grpc
 
@@ -10,29 +10,17 @@ from serving.core.dialect import MAX_GRPC_DETAILS, VERSION_HEADER, Bytes
 from serving.core.request import Cancellable
 
 
-class GrpcExchange(Protocol):
-    """One call that awaits its reply. Whatever follows that reply, or the client's leaving, is ignored."""
-
-    work: Cancellable | None  # cancelled if the client goes away
-
-    def time_remaining(self) -> float | None: ...
-
-    def invocation_metadata(self) -> Iterable[tuple[str, str | bytes]]: ...
-
-    def respond(self, version: str, parts: Sequence[Bytes]) -> None: ...
-
-    def refuse(self, code: grpc.StatusCode, details: str) -> None: ...
-
-
 def shortened(details: str) -> str:
     return details.encode()[:MAX_GRPC_DETAILS].decode(errors="ignore")
 
 
-class _Awaited:
+class GrpcExchange:
+    """One call that awaits its reply. Whatever follows that reply, or the client's leaving, is ignored."""
+
     __slots__ = ("_context", "invocation_metadata", "reply", "time_remaining", "work")
 
     def __init__(self, context: Any) -> None:
-        self.work: Cancellable | None = None
+        self.work: Cancellable | None = None  # cancelled if the client goes away
         self.reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self.time_remaining, self.invocation_metadata = context.time_remaining, context.invocation_metadata
         self._context = context
@@ -51,14 +39,11 @@ class _Awaited:
             self.reply.set_result(b"")
 
 
-class ExchangeMethod:
-    def __init__(self, handle: Callable[[Bytes, GrpcExchange], None]) -> None:
-        self.handle = handle
-
-    async def __call__(self, body: bytes, context: Any) -> bytes:
-        exchange = _Awaited(context)
+def exchange_method(handle: Callable[[Bytes, GrpcExchange], None]) -> "grpc.RpcMethodHandler[Any, Any]":
+    async def answer(body: bytes, context: Any) -> bytes:
+        exchange = GrpcExchange(context)
         try:
-            self.handle(body, exchange)
+            handle(body, exchange)
             return await exchange.reply
         except asyncio.CancelledError:
             if exchange.work is not None:
@@ -67,6 +52,4 @@ class ExchangeMethod:
         finally:
             exchange.work = None  # it refers back to the exchange
 
-
-def exchange_method(handle: Callable[[Bytes, GrpcExchange], None]) -> "grpc.RpcMethodHandler[Any, Any]":
-    return grpc.unary_unary_rpc_method_handler(ExchangeMethod(handle))
+    return grpc.unary_unary_rpc_method_handler(answer)

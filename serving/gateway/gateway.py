@@ -3,9 +3,8 @@
 import asyncio
 import gc
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from serving.channel.arena import Arena, map_shared_memory
 from serving.channel.control import (
@@ -20,7 +19,7 @@ from serving.channel.control import (
     ToGateway,
 )
 from serving.channel.frames import Channel
-from serving.core.dialect import Endpoints, GrpcServices
+from serving.core.dialect import Endpoints
 from serving.dialects.table import protocol_of
 from serving.gateway.backend import GatewayBackend
 from serving.gateway.bodies import BodyStore
@@ -33,14 +32,10 @@ from serving.gateway.health import health_endpoints
 from serving.gateway.http import HttpConnection
 from serving.gateway.http_routes import HttpRoutes
 from serving.gateway.inner import SequenceOwners, serve_inner
-from serving.gateway.port import HTTP2_PREFACE, Sniffer
+from serving.gateway.port import Sniffer
 from serving.gateway.sampler import Sampler
-from serving.gateway.stream import Stream
 from serving.router.cache import ResponseCache
 from serving.router.router import Router
-
-if TYPE_CHECKING:
-    from serving.gateway.native_grpc.server import NativeGrpcServer
 
 _MIN_STALL_SECONDS, _MAX_STALL_SECONDS = 1.0, 30.0
 _DRAIN_POLL_SECONDS = 0.02
@@ -65,7 +60,7 @@ class Gateway:
         self._connections = Connections(
             min(max(config.limits.request_timeout, _MIN_STALL_SECONDS), _MAX_STALL_SECONDS)
         )
-        self._grpc: dict[str, GrpcServer | NativeGrpcServer] = {}  # by role
+        self._grpc: dict[str, GrpcServer] = {}  # by role
         self._servers: list[asyncio.Server] = []
 
     async def start(self) -> None:
@@ -77,40 +72,26 @@ class Gateway:
         for role, dialects in {listener.role: listener.dialects for listener in config.listeners}.items():
             offers = [protocol_of(dialect).endpoints(self.backend, role) for dialect in dialects]
             if services := {name: methods for offer in offers for name, methods in offer.grpc.items()}:
-                self._grpc[role] = self._new_grpc_server(role, services, uploads)
+                self._grpc[role] = GrpcServer(config, role, services, uploads)
                 await self._grpc[role].start()
                 self._report_readiness()
             for listener, descriptor in zip(config.listeners, start.listener_fds, strict=True):
                 if listener.role == role and descriptor is not None:
-                    await self._listen(
-                        socket.socket(fileno=descriptor), [] if listener.grpc_only else offers, role
-                    )
-
-    def _new_grpc_server(
-        self, role: str, services: GrpcServices, uploads: Uploads
-    ) -> "GrpcServer | NativeGrpcServer":
-        if self._config.grpc_transport == "grpcio":
-            return GrpcServer(self._config, role, services, uploads)
-        from serving.gateway.native_grpc.server import NativeGrpcServer  # it needs an extra
-
-        return NativeGrpcServer(services, self._bodies, self._connections)
+                    await self._listen(socket.socket(fileno=descriptor), offers, role)
 
     async def _listen(self, listener: socket.socket, offers: Sequence[Endpoints], role: str) -> None:
         health = Endpoints(health_endpoints(lambda: self.router.ready))
-        routes = HttpRoutes([*offers[:1], health, *offers[1:]])
+        routes = HttpRoutes([offers[0], health, *offers[1:]])
         new_http_connection = partial(HttpConnection, routes, self._bodies, self._connections)
-        by_prefix: dict[bytes, Callable[[], Stream]] = {
+        framed = {
             framing.prefix: partial(FramedConnection, framing, self._bodies, self._connections)
             for offer in offers
             for framing in offer.framings
         }
-        grpc = self._grpc.get(role)
-        relay_to = grpc.address if isinstance(grpc, GrpcServer) else None
-        if grpc is not None and not isinstance(grpc, GrpcServer):
-            by_prefix[HTTP2_PREFACE] = grpc.new_connection
+        grpc_address = self._grpc[role].address if role in self._grpc else None
         # Connections inherit this. It rids us of clients that vanished between requests.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        sniffer = partial(Sniffer, self._connections, new_http_connection, by_prefix, relay_to)
+        sniffer = partial(Sniffer, self._connections, new_http_connection, framed, grpc_address)
         loop = asyncio.get_running_loop()
         self._servers.append(await loop.create_server(sniffer, sock=listener, backlog=socket.SOMAXCONN))
 

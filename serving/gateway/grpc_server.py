@@ -4,7 +4,7 @@ import secrets
 
 import grpc
 from grpc_health.v1 import health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from serving.core.config import ServerConfig
 from serving.core.dialect import GrpcServices
@@ -15,14 +15,6 @@ from serving.gateway.grpc_uploads import Uploads
 # Paddle's Java SDK opens a channel for every call, and never closes one. The goodbye is a graceful one.
 _IDLE_MILLISECONDS = 120_000
 _WINDOW_BYTES = 2 << 20
-
-
-def add_standard_services(server: object, services: GrpcServices, health: grpc_health.GrpcHealth) -> None:
-    health_pb2_grpc.add_HealthServicer_to_server(health, server)
-    names = [*services, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
-        reflection.aio.ReflectionServicer(names), server
-    )
 
 
 class GrpcServer:
@@ -53,7 +45,10 @@ class GrpcServer:
                 for service, methods in services.items()
             ]
         )
-        add_standard_services(self._server, services, self._health)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection(
+            [*services, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+        )
         self._server.add_insecure_port(f"unix-abstract:{self.address}")
         for listener in config.listeners:
             if listener.role == role and listener.grpc_only:

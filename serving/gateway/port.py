@@ -8,7 +8,7 @@ from serving.channel.sockets import connect_to
 from serving.gateway.connections import Connections
 from serving.gateway.stream import SCRATCH, Stream
 
-HTTP2_PREFACE = b"PRI "
+_HTTP2_PREFACE = b"PRI "
 
 
 class Sniffer(asyncio.BufferedProtocol):
@@ -44,13 +44,13 @@ class Sniffer(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         size = len(self._seen) + nbytes
-        prefixes = (HTTP2_PREFACE, *self._by_prefix)
+        prefixes = (_HTTP2_PREFACE, *self._by_prefix)
         prefix = next((each for each in prefixes if each.startswith(SCRATCH[: min(size, len(each))])), None)
         if prefix is None:
             self._hand_over(self._new_http_connection(), size)
         elif size < len(prefix):
             self._seen = bytes(SCRATCH[:size])
-        elif prefix in self._by_prefix:
+        elif prefix != _HTTP2_PREFACE:
             self._hand_over(self._by_prefix[prefix](), size)
         elif self._grpc_address is None:
             self.abort()

@@ -112,10 +112,7 @@ class Gateways:
         self.inner_addresses = [f"hotserve-inner/{secrets.token_hex(16)}" for _ in range(config.gateways)]
         self._config = config
         self._inner = [listen_at(address) for address in self.inner_addresses]
-        on_grpcio = config.grpc_transport == "grpcio"
-        self._listeners = [
-            open_listeners(listener, config.gateways, on_grpcio) for listener in config.listeners
-        ]
+        self._listeners = [open_listeners(listener, config.gateways) for listener in config.listeners]
         self._shared_memory_fd = shared_memory_fd
         self._routes: RouteTable = {}
         self._notice = b""

@@ -107,7 +107,8 @@ def test_an_output_has_the_labels_of_its_step(server):
         "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}],
         "outputs": [{"name": "a", "parameters": {"classification": 1}}],
     }
-    assert server.call("POST", "/v2/models/diamond/infer", body)[1]["outputs"][0]["data"] == ["3.000000:1:high"]
+    (output,) = server.call("POST", "/v2/models/diamond/infer", body)[1]["outputs"]
+    assert output["data"] == ["3.000000:1:high"]
 
 
 def test_independent_branches_run_at_once(server):

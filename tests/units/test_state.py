@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from serving.channel.control import Plan
-from serving.core.errors import EnvironmentFault
+from serving.core.errors import EnvironmentFault, StartupError
 from serving.core.options import Setup
 from serving.dialects.paddle import layout
-from serving.core.errors import StartupError
 from serving.supervisor.memory import Memory
 from serving.supervisor.store import VersionStore
 from tests.support.models import write_linear

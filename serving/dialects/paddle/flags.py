@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, get_args
 
-from serving.core.arguments import Refuse, add_transport_flag, between
+from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.fleet import SwapMode
 from serving.core.options import EngineName, Precision
@@ -22,7 +22,7 @@ IDLE_FLAGS: dict[str, int] = {
 _OWN_FLAGS = (
     *("--name", "--host", "--grpc_port", "--gateways", "--busy_poll_ms", "--engine", "--swap"),
     *("--max_queue", "--request_timeout", "--run_timeout", "--load_timeout"),
-    *("--max_drift", "--probation", "--canary", "--keep_versions", "--grpc_transport"),
+    *("--max_drift", "--probation", "--canary", "--keep_versions"),
 )
 
 _VENDOR = "hotserve runs on CPUs and NVIDIA GPUs only"
@@ -115,7 +115,6 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     flag("--request_cache_size", "bytes of answers kept for repeated requests", type=size, default=0)
 
     add_policy_flags(parser, "_")
-    add_transport_flag(parser, "_")
 
     group = parser.add_argument_group("Paddle on a GPU")
     flag("--gpu_multi_stream", "a CUDA stream for each lane", action="store_true")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from serving.core.arguments import Refuse, add_transport_flag, between
+from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.policy import add_policy_flags
 
@@ -41,4 +41,3 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="for a request, its wait included (default: five times default_response_timeout)",
     )
     add_policy_flags(parser, "-")
-    add_transport_flag(parser, "-")

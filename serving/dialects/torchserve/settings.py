@@ -64,7 +64,7 @@ def _home() -> str:
 def server_config(flags: argparse.Namespace) -> ServerConfig:
     """Raises `ValueError`, with a message for the user."""
     if importlib.util.find_spec("ts") is None:
-        raise ValueError("handlers need TorchServe's Python package: pip install 'hotserve[torchserve]'")
+        raise ValueError("handlers need TorchServe's Python package: pip install '.[torchserve]'")
     if flags.port is not None:
         raise ValueError("--port is for --stop; set inference_address in config.properties")
     properties, ignored = read_properties(flags)
@@ -103,7 +103,6 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             request_timeout=flags.request_timeout or 5 * (properties.default_response_timeout or 120),
         ),
         policy=read_policy(flags),
-        grpc_transport=flags.grpc_transport,
     )
 
 

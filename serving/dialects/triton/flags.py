@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from serving.core.arguments import Refuse, add_transport_flag, between
+from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.policy import add_policy_flags
 
@@ -115,7 +115,6 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     switch("--allow-client-code", "upload files in a load call, and so RUN ANY CODE as this user", False)
 
     add_policy_flags(parser, "-")
-    add_transport_flag(parser, "-")
 
     group = parser.add_argument_group("limits and logs")
     flag("--gateways", "processes that speak to clients (default: by the cores)", type=between(int, 1, 64))

@@ -107,7 +107,6 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             load_timeout=flags.load_timeout,
         ),
         policy=read_policy(flags),
-        grpc_transport=flags.grpc_transport,
     )
 
 
