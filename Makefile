@@ -12,7 +12,7 @@ PPOCR := .cache/ppocr
 PPOCR_ONNX := .cache/ppocr-onnx
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch setup-torchserve demo test test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -22,7 +22,11 @@ demo: setup
 	$(BIN)/python examples/demo/run.py
 
 test: setup $(PPOCR)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+# Those that take ten seconds or more each, and the Java SDK's.
+test-slow: setup $(PPOCR)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 
 # The GPU build of Paddle is 2.6.2, and also runs on a CPU.
 test-paddle-gpu: $(PPOCR)

@@ -85,6 +85,7 @@ def test_a_gap_is_a_silence_of_all_clients():
     assert Replies(tallies, began=0.5, start=1, end=20).longest_gap() == (10, 10)
 
 
+@pytest.mark.slow
 def test_a_dry_run_of_the_gpu_benchmark_prints_its_rows():
     brief = "--gpu_ids -1 --clients 4 --swaps 1 --seconds 0.2 --warm_up 0 --calm_seconds 0.2"
     done = run("benchmarks.gpu", "--model", PROJECT / "deploy_model", *brief.split(), cwd=PROJECT)

@@ -30,6 +30,7 @@ COLOURS = """(float[N,3,224,224] x) => (float[N,3] scores, float[N,3,224,224] x_
 }"""
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("mvn") and not os.environ.get("CI"), reason="needs Maven"),
     pytest.mark.timeout(1200),  # the first run downloads Maven's plugins, ND4J and OpenCV
 ]

@@ -41,6 +41,7 @@ def site(tmp_path):
         yield site
 
 
+@pytest.mark.slow
 def test_servers_that_follow_one_donefile_reach_the_same_version(serve, site):
     def start(name):
         site.follow(name)

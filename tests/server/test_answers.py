@@ -32,6 +32,7 @@ def wait_until_settled(server) -> dict:
 
 
 @pytest.mark.parametrize("kind", SIZES)
+@pytest.mark.slow
 def test_ppocr_answers_as_paddle_does_before_and_after_it_is_sped_up(serve, kind):
     usual, other = SIZES[kind]
     images = [
@@ -69,6 +70,7 @@ def test_a_request_that_only_the_reference_engine_runs_is_still_answered(serve):
     np.testing.assert_allclose(*predict(server.port, small).outputs.values(), *direct.values(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_each_caller_of_a_detector_gets_its_own_boxes(serve):
     texts = [("",), ("I",), ("hot swap",), ("many words\nin two lines",), ("", "ok", "")]
     feeds = [detector_feed(*rows) for rows in texts]

@@ -125,6 +125,7 @@ def test_a_port_in_use_is_refused(serve, tmp_path):
     assert price(first.port) == price(grpc_port, "grpc") == 1
 
 
+@pytest.mark.slow
 def test_stop_ends_only_the_servers_of_its_folder_or_port(serve, tmp_path):
     folder = write_onnx_linear(tmp_path / "model", 1)
     here, there = serve(folder), serve(folder, cwd=folder)
@@ -179,6 +180,7 @@ def test_busy_polling_ends_when_the_requests_do(serve, tmp_path):
         assert wait_until(lambda pid=pid: psutil.Process(pid).cpu_percent(0.1) == 0)
 
 
+@pytest.mark.slow
 def test_check_names_each_engine():
     checked = run("serving.serve", "check")
     assert checked.returncode == 0

@@ -63,6 +63,7 @@ def test_damaged_versions_leave_the_last_good_one_serving(serve, tmp_path):
     assert (load.failures, load.biases) == ([], {server.first_version: {1}, good: {2}})
 
 
+@pytest.mark.slow
 def test_a_load_that_hangs_is_ended_and_blocks_no_later_version(serve, tmp_path):
     folder = write_spinner(tmp_path / "model", 1)
     server = serve(folder, "--load_timeout", "10")
@@ -231,6 +232,7 @@ def test_killing_the_supervisor_leaves_nothing_behind(serve, tmp_path):
     assert set(Path("/dev/shm").iterdir()) <= shared_before
 
 
+@pytest.mark.slow
 def test_a_restart_on_a_broken_folder_serves_that_folders_last_good_version(serve, tmp_path):
     folder = write_onnx_linear(tmp_path / "model", 4)
     first = serve(folder)
@@ -307,6 +309,7 @@ def test_a_gateway_without_descriptors_keeps_the_old_version_until_it_can_switch
         assert client.predict(ZEROS)["price"].item() == 2
 
 
+@pytest.mark.slow
 def test_a_first_version_that_hangs_on_invented_input_serves_unprobed(serve, tmp_path):
     server = serve(write_spinner(tmp_path / "model", always=True), "--load_timeout", "10")
     assert server.workers()[0]["probed"] is False

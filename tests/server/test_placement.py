@@ -105,6 +105,7 @@ def test_one_crash_on_each_device_does_not_condemn_a_version(serve, tmp_path):
     assert price(server.port) == 2
 
 
+@pytest.mark.slow
 def test_a_rolling_swap_that_hangs_is_not_tried_again(serve, tmp_path):
     folder = write_spinner(tmp_path / "model", 1)
     server = serve(folder, "--swap", "rolling", "--load_timeout", "10")

@@ -86,6 +86,7 @@ def footprint(server, deployment) -> dict[str, int]:
     }
 
 
+@pytest.mark.slow
 def test_fifty_swaps_through_the_monitor_lose_and_mix_nothing(serve, deployment):
     server = serve("PPLCNet_hand_serving", "--gateways", "2", cwd=deployment.folder)
     deployment.follow(interval=0.05)

@@ -56,6 +56,7 @@ def classifying_load(port, models: dict, atol: float):
 
 
 @pytest.mark.parametrize("how", ["trace", "export"])
+@pytest.mark.slow
 def test_a_torch_model_is_served_and_swapped(serve, tmp_path, how):
     folder = write(tmp_path / "model", classifier(1), how)
     server = serve(folder)

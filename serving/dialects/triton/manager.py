@@ -50,6 +50,7 @@ class RepositoryManager:
         self._announcing = asyncio.Lock()
         self._first_models: list[str] = []
         self._has_started = False
+        self._failed: set[str] = set()
         self._staged: dict[str, Path] = {}  # the folder that stands in for a model's own
         self._stagings = itertools.count()
 
@@ -120,7 +121,8 @@ class RepositoryManager:
     async def _review(self) -> bool:
         """True if the verdict cannot change unless a model is loaded or unloaded."""
         states = await self._fleet.overview()
-        healthy = self._has_started and not any(map(_has_failed, states))
+        self._failed = {state.name for state in states if _has_failed(state, state.name in self._failed)}
+        healthy = self._has_started and not self._failed
         await self._announce(replace(self._notice, healthy=healthy))
         return healthy and all(map(_is_whole, states))
 
@@ -204,10 +206,10 @@ def _is_whole(state: ModelState) -> bool:
     return all(track.served or track.leaving for track in state.tracks)
 
 
-def _has_failed(state: ModelState) -> bool:
-    """It should serve, and no version does. A first load that is under way has not failed."""
+def _has_failed(state: ModelState, had_failed: bool) -> bool:
+    """It should serve, and no version does. A load that is under way neither fails it nor mends it."""
     tracks = [track for track in state.tracks if not track.leaving]
-    return not any(track.served for track in tracks) and any(track.problem for track in tracks)
+    return not any(track.served for track in tracks) and any(track.problem or had_failed for track in tracks)
 
 
 def manager(config: ServerConfig, fleet: Fleet) -> RepositoryManager:
