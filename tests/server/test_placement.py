@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.server.helpers import (
     ZEROS,
     LinearLoad,
