@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from serving.core.observation import Observation
 from serving.core.policy import ReleasePolicy
 
 
@@ -51,3 +52,4 @@ class ServerConfig(Struct, frozen=True):
     drain_seconds: float = 25.0  # under the 30 s after which Kubernetes kills a pod
     limits: Limits = Limits()
     policy: ReleasePolicy = ReleasePolicy()
+    observation: Observation = Observation()

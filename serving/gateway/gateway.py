@@ -32,6 +32,7 @@ from serving.gateway.health import health_endpoints
 from serving.gateway.http import HttpConnection
 from serving.gateway.http_routes import HttpRoutes
 from serving.gateway.inner import SequenceOwners, serve_inner
+from serving.gateway.observing import Observer
 from serving.gateway.port import Sniffer
 from serving.gateway.sampler import Sampler
 from serving.router.cache import ResponseCache
@@ -54,7 +55,8 @@ class Gateway:
         entry = SequenceOwners(router, start.inner_addresses, start.region) if config.gateways > 1 else router
         self._submit = entry.submit
         predictor = BusyPolling(entry, config.busy_poll_seconds) if config.busy_poll_seconds else entry
-        self.backend = GatewayBackend(config, router, predictor, supervisor.send)
+        self._observer = Observer(config)
+        self.backend = GatewayBackend(config, router, self._observer.predictor(predictor), supervisor.send)
         self.backend.notice = start.notice
         self._bodies = BodyStore(arena, config.limits)
         self._connections = Connections(
@@ -71,6 +73,7 @@ class Gateway:
         uploads = Uploads(config.limits.max_pending_bytes + config.cache_bytes // config.gateways)
         for role, dialects in {listener.role: listener.dialects for listener in config.listeners}.items():
             offers = [protocol_of(dialect).endpoints(self.backend, role) for dialect in dialects]
+            offers = [self._observer.endpoints(offer) for offer in offers]
             if services := {name: methods for offer in offers for name, methods in offer.grpc.items()}:
                 self._grpc[role] = GrpcServer(config, role, services, uploads)
                 await self._grpc[role].start()
@@ -111,7 +114,7 @@ class Gateway:
         while True:
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
             if not (self._connections.are_busy or self.router.is_busy):
-                return
+                return await self._observer.close()
 
     def _report_readiness(self) -> None:
         for grpc in self._grpc.values():

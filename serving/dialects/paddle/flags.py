@@ -6,6 +6,7 @@ from typing import Any, get_args
 from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.fleet import SwapMode
+from serving.core.observation import add_observation_flags
 from serving.core.options import EngineName, Precision
 from serving.core.policy import add_policy_flags
 
@@ -115,6 +116,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     flag("--request_cache_size", "bytes of answers kept for repeated requests", type=size, default=0)
 
     add_policy_flags(parser, "_")
+    add_observation_flags(parser, "_")
 
     group = parser.add_argument_group("Paddle on a GPU")
     flag("--gpu_multi_stream", "a CUDA stream for each lane", action="store_true")

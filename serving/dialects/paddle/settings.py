@@ -9,6 +9,7 @@ import msgspec
 
 from serving.core.config import Limits, Listener, MetricNames, ServerConfig
 from serving.core.fleet import Slots, SwapMode
+from serving.core.observation import read_observation
 from serving.core.options import EngineOptions
 from serving.core.policy import read_policy
 from serving.dialects.paddle.flags import build_parser as build_parser
@@ -106,6 +107,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             load_timeout=flags.load_timeout,
         ),
         policy=read_policy(flags),
+        observation=read_observation(flags),
     )
 
 

@@ -4,6 +4,7 @@ import argparse
 
 from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
+from serving.core.observation import add_observation_flags
 from serving.core.policy import add_policy_flags
 
 
@@ -41,3 +42,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="for a request, its wait included (default: five times default_response_timeout)",
     )
     add_policy_flags(parser, "-")
+    add_observation_flags(parser, "-")

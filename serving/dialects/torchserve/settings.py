@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from serving.core.config import Limits, Listener, ServerConfig
+from serving.core.observation import read_observation
 from serving.core.policy import read_policy
 from serving.dialects.torchserve.flags import add_flags
 from serving.dialects.torchserve.messages import Register
@@ -103,6 +104,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             request_timeout=flags.request_timeout or 5 * (properties.default_response_timeout or 120),
         ),
         policy=read_policy(flags),
+        observation=read_observation(flags),
     )
 
 

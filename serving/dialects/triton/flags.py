@@ -6,6 +6,7 @@ from typing import Any
 
 from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
+from serving.core.observation import add_observation_flags
 from serving.core.policy import add_policy_flags
 
 DEFAULT_PORT = 8000
@@ -18,7 +19,7 @@ _IDLE_FLAGS = """
     grpc-infer-allocation-pool-size grpc-infer-response-compression-level grpc-infer-thread-count
     grpc-keepalive-permit-without-calls grpc-keepalive-time grpc-keepalive-timeout grpc-max-connection-age
     grpc-max-connection-age-grace grpc-max-response-pool-size grpc-root-cert grpc-server-cert grpc-server-key
-    host-policy http-thread-count log-error log-format log-info log-warning metrics-config metrics-interval-ms
+    host-policy http-thread-count log-error log-info log-warning metrics-config metrics-interval-ms
     min-supported-compute-capability model-load-gpu-limit model-load-retry-count model-load-thread-count
     pinned-memory-pool-byte-size rate-limit rate-limit-resource repoagent-directory reuse-grpc-port
     reuse-http-port sagemaker-port sagemaker-safe-port-range sagemaker-thread-count trace-config trace-count
@@ -115,6 +116,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     switch("--allow-client-code", "upload files in a load call, and so RUN ANY CODE as this user", False)
 
     add_policy_flags(parser, "-")
+    add_observation_flags(parser, "-")
 
     group = parser.add_argument_group("limits and logs")
     flag("--gateways", "processes that speak to clients (default: by the cores)", type=between(int, 1, 64))

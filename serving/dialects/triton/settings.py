@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from serving.core.config import Limits, Listener, ServerConfig
+from serving.core.observation import read_observation
 from serving.core.policy import read_policy
 from serving.dialects.triton.config import Options
 from serving.dialects.triton.flags import DEFAULT_PORT as DEFAULT_PORT
@@ -107,6 +108,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             load_timeout=flags.load_timeout,
         ),
         policy=read_policy(flags),
+        observation=read_observation(flags),
     )
 
 
