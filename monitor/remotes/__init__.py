@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from monitor.errors import SetupError
+from monitor.extras import advice
 from monitor.remotes.base import Remote
 from monitor.settings import Source
 
@@ -29,7 +30,7 @@ def open_remote(source: Source) -> Remote:
     except ModuleNotFoundError as error:
         if error.name != "obstore":
             raise
-        raise SetupError("S3, GCS and Azure need an extra; install it with: pip install '.[cloud]'") from None
+        raise SetupError(f"S3, GCS and Azure need obstore; {advice('cloud')}") from None
     return remote
 
 

@@ -10,6 +10,7 @@ from typing import cast
 
 from serving.commands.new_files import require_unused, write_all
 from serving.core.errors import EnvironmentFault, LoadError
+from serving.core.extras import advice
 from serving.core.spec import ModelFiles, ModelSpec
 from serving.dialects.table import converter_of
 
@@ -51,9 +52,7 @@ def _inspect(folder: Path, files: ModelFiles) -> tuple[ModelSpec, list[str]]:
     try:
         reader = importlib.import_module("serving.engines.paddle_inspect")
     except (ImportError, OSError) as error:
-        raise EnvironmentFault(
-            f"Paddle cannot be imported ({error}); install it with: pip install '.[cpu]'"
-        ) from error
+        raise EnvironmentFault(f"Paddle cannot be imported ({error}); {advice('cpu')}") from error
     return cast(tuple[ModelSpec, list[str]], reader.inspect(folder, files))
 
 

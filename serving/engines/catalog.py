@@ -4,6 +4,7 @@ import importlib
 from typing import cast
 
 from serving.core.errors import EnvironmentFault
+from serving.core.extras import advice
 from serving.core.options import EngineName, EngineOptions, Setup
 from serving.core.spec import Format
 from serving.engines.base import EngineModule
@@ -32,9 +33,7 @@ def open_engine(name: EngineName) -> EngineModule:
         return cast(EngineModule, importlib.import_module(engine_module(name)))
     except (ImportError, OSError) as error:
         extra = "torch" if name == "torch" else "cpu"
-        raise EnvironmentFault(
-            f"the {name} engine cannot be imported ({error}); install it with: pip install '.[{extra}]'"
-        ) from error
+        raise EnvironmentFault(f"the {name} engine cannot be imported ({error}); {advice(extra)}") from error
 
 
 def engines_for(model_format: Format, options: EngineOptions) -> tuple[EngineName, ...]:
