@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.server import Server
 
-collect_ignore = ["compat", "remotes"]  # they need programs of their own: `make compat`, `make test-remotes`
+# They need programs of their own, and each has its target in the Makefile.
+collect_ignore = ["cluster", "compat", "install", "remotes"]
 
 
 @pytest.fixture

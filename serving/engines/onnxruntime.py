@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from serving.core.errors import ContentFault, EnvironmentFault
+from serving.core.extras import advice
 from serving.core.options import EngineOptions, Precision, Setup
 from serving.core.spec import DYNAMIC, ModelFiles, ModelSpec, TensorSpec
 from serving.engines.base import Runner, TensorEngine
@@ -108,7 +109,7 @@ def _require_provider(name: str) -> None:
     if name not in ort.get_available_providers():
         raise EnvironmentFault(
             f"a GPU was asked for, but this build of ONNX Runtime has no {name}; "
-            "uninstall onnxruntime and run: pip install '.[gpu]'"
+            f"uninstall onnxruntime, and {advice('gpu')}"
         )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from serving.core.errors import EnvironmentFault
+from serving.core.extras import advice
 from serving.core.options import EngineOptions, Precision
 from serving.core.spec import ModelFiles
 from serving.engines.paddle_graph import Graph
@@ -23,7 +24,7 @@ def require_gpu(gpu: int) -> None:
     if not paddle.is_compiled_with_cuda():
         raise EnvironmentFault(
             f"GPU {gpu} was asked for, but paddlepaddle {paddle.__version__} is a CPU build; "
-            "uninstall it and run: pip install '.[gpu]'"
+            f"uninstall it, and {advice('gpu')}"
         )
     if gpu >= (count := core.get_cuda_device_count()):
         raise EnvironmentFault(

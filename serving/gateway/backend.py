@@ -21,6 +21,7 @@ class GatewayBackend:
         self.config = config
         self.notice = b""
         self.stopping = asyncio.Event()
+        self.is_leaving = False  # it still serves, while a load balancer notices
         self.submit = predictor.submit
         self.labels = router.routes.labels
         self.served = router.routes.served
@@ -32,7 +33,7 @@ class GatewayBackend:
 
     @property
     def ready(self) -> bool:
-        return self._router.ready
+        return self._router.ready and not self.is_leaving
 
     async def overview(self) -> list[ModelState]:
         return msgspec.msgpack.decode(await self.ask(None), type=list[ModelState])

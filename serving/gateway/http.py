@@ -1,6 +1,7 @@
 """An HTTP/1.1 connection: it answers its requests one at a time, in order."""
 
 from serving.core.dialect import Bytes
+from serving.core.errors import ServingError
 from serving.gateway.bodies import BodyStore
 from serving.gateway.connections import Connections
 from serving.gateway.exchange import Exchange
@@ -24,6 +25,10 @@ class HttpConnection(HttpReader):
     def _invite_body(self) -> None:
         if self._running is None and not self._complete:  # else it would overtake an earlier reply
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _turn_away(self, error: ServingError) -> None:
+        self._give_up(error)
+        self._start_next()
 
     def _start_next(self) -> None:
         if self._starting:

@@ -58,7 +58,7 @@ class HttpReader(Stream):
         return SCRATCH
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._progressed = True
+        self._arrived += nbytes
         if self._body_skips_parser and self._body is not None:
             self._received += nbytes
             if self._received == len(self._body):
@@ -130,6 +130,8 @@ class HttpReader(Stream):
         self._url, self._headers, self._header_names, self._head_bytes = b"", {}, [], 0
         length = int(headers.get(b"content-length", 0))
         head, self._first_head = self._first_head, None
+        if self._routes.screen is not None:  # before any memory is given to a stranger's body
+            self._routes.screen(exchange, length)
         is_plain = exchange.keep_alive and not exchange.http10 and headers.keys().isdisjoint(_UNUSUAL)
         if head and head.startswith(exchange.method) and is_plain and length < SHARE_FROM_BYTES:
             known = KnownHead(

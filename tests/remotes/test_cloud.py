@@ -142,4 +142,4 @@ def test_a_slow_upload_is_not_taken_for_silence(tmp_path):
 def test_without_the_extra_the_install_command_is_named(tmp_path):
     write(tmp_path, {"obstore.py": "raise ModuleNotFoundError(name='obstore')"})
     result = once(tmp_path, "--remote_path=s3://bucket", env=s3_login("http://127.0.0.1:1"))
-    assert (result.returncode, "pip install '.[cloud]'" in result.stderr) == (1, True)
+    assert (result.returncode, "install the cloud extra with" in result.stderr) == (1, True)

@@ -33,6 +33,8 @@ class _Status(NamedTuple):
 # Never brpc's 2003 (logging off): after it, a client fails all its calls to this server for a while.
 STATUSES: dict[type[ServingError], _Status] = {
     errors.InvalidRequest: _Status(400, grpc.StatusCode.INVALID_ARGUMENT, 1003),
+    errors.Unauthenticated: _Status(401, grpc.StatusCode.UNAUTHENTICATED, 1004),
+    errors.Forbidden: _Status(403, grpc.StatusCode.PERMISSION_DENIED, 1004),
     errors.NotFound: _Status(404, grpc.StatusCode.NOT_FOUND, 1002),
     errors.TooLarge: _Status(413, grpc.StatusCode.RESOURCE_EXHAUSTED, 1003),
     errors.Unavailable: _Status(503, grpc.StatusCode.UNAVAILABLE, 2004),

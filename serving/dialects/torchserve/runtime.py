@@ -13,6 +13,7 @@ import yaml
 
 from serving.core.declaration import Declaration, QueuePolicy, Rerun, Schedule, SequencePolicy
 from serving.core.errors import ContentFault, EnvironmentFault, LoadError
+from serving.core.extras import advice
 from serving.core.request import Request
 from serving.core.runtime import Host, HostedCode
 from serving.core.spec import ModelFiles, ModelSpec
@@ -76,7 +77,7 @@ def host(folder: Path, files: ModelFiles, host: Host) -> HostedCode:
     except (Exception, SystemExit) as error:
         text = _as_told(error).replace(str(model_dir), str(folder))
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-            raise EnvironmentFault(f"{text}; run pip install '.[{_EXTRAS[error.name]}]'") from None
+            raise EnvironmentFault(f"{text}; {advice(_EXTRAS[error.name])}") from None
         is_passing = isinstance(error, MemoryError) or "out of memory" in str(error).lower()
         raise (EnvironmentFault if is_passing else ContentFault)(text) from None
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-serving/dialects/paddle/proto/baidu_std.proto\x12\x12hotserve.baidu_std\"\xa6\x02\n\x04Meta\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.hotserve.baidu_std.RequestMeta\x12\x32\n\x08response\x18\x02 \x01(\x0b\x32 .hotserve.baidu_std.ResponseMeta\x12\x15\n\rcompress_type\x18\x03 \x01(\x05\x12\x16\n\x0e\x63orrelation_id\x18\x04 \x01(\x03\x12\x17\n\x0f\x61ttachment_size\x18\x05 \x01(\x05\x12=\n\x0buser_fields\x18\t \x03(\x0b\x32(.hotserve.baidu_std.Meta.UserFieldsEntry\x1a\x31\n\x0fUserFieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\\\n\x0bRequestMeta\x12\x14\n\x0cservice_name\x18\x01 \x01(\t\x12\x13\n\x0bmethod_name\x18\x02 \x01(\t\x12\x0e\n\x06log_id\x18\x03 \x01(\x03\x12\x12\n\ntimeout_ms\x18\x08 \x01(\x05\"6\n\x0cResponseMeta\x12\x12\n\nerror_code\x18\x01 \x01(\x05\x12\x12\n\nerror_text\x18\x02 \x01(\tB\'\n\x14io.hotserve.baidustdB\rBaiduStdProtoP\x01')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-serving/dialects/paddle/proto/baidu_std.proto\x12\x12hotserve.baidu_std\"\xc3\x02\n\x04Meta\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.hotserve.baidu_std.RequestMeta\x12\x32\n\x08response\x18\x02 \x01(\x0b\x32 .hotserve.baidu_std.ResponseMeta\x12\x15\n\rcompress_type\x18\x03 \x01(\x05\x12\x16\n\x0e\x63orrelation_id\x18\x04 \x01(\x03\x12\x17\n\x0f\x61ttachment_size\x18\x05 \x01(\x05\x12\x1b\n\x13\x61uthentication_data\x18\x07 \x01(\x0c\x12=\n\x0buser_fields\x18\t \x03(\x0b\x32(.hotserve.baidu_std.Meta.UserFieldsEntry\x1a\x31\n\x0fUserFieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\\\n\x0bRequestMeta\x12\x14\n\x0cservice_name\x18\x01 \x01(\t\x12\x13\n\x0bmethod_name\x18\x02 \x01(\t\x12\x0e\n\x06log_id\x18\x03 \x01(\x03\x12\x12\n\ntimeout_ms\x18\x08 \x01(\x05\"6\n\x0cResponseMeta\x12\x12\n\nerror_code\x18\x01 \x01(\x05\x12\x12\n\nerror_text\x18\x02 \x01(\tB\'\n\x14io.hotserve.baidustdB\rBaiduStdProtoP\x01')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,11 +35,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_META_USERFIELDSENTRY']._loaded_options = None
   _globals['_META_USERFIELDSENTRY']._serialized_options = b'8\001'
   _globals['_META']._serialized_start=70
-  _globals['_META']._serialized_end=364
-  _globals['_META_USERFIELDSENTRY']._serialized_start=315
-  _globals['_META_USERFIELDSENTRY']._serialized_end=364
-  _globals['_REQUESTMETA']._serialized_start=366
-  _globals['_REQUESTMETA']._serialized_end=458
-  _globals['_RESPONSEMETA']._serialized_start=460
-  _globals['_RESPONSEMETA']._serialized_end=514
+  _globals['_META']._serialized_end=393
+  _globals['_META_USERFIELDSENTRY']._serialized_start=344
+  _globals['_META_USERFIELDSENTRY']._serialized_end=393
+  _globals['_REQUESTMETA']._serialized_start=395
+  _globals['_REQUESTMETA']._serialized_end=487
+  _globals['_RESPONSEMETA']._serialized_start=489
+  _globals['_RESPONSEMETA']._serialized_end=543
 # @@protoc_insertion_point(module_scope)

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Meta(_message.Message):
-    __slots__ = ("request", "response", "compress_type", "correlation_id", "attachment_size", "user_fields")
+    __slots__ = ("request", "response", "compress_type", "correlation_id", "attachment_size", "authentication_data", "user_fields")
     class UserFieldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -20,14 +20,16 @@ class Meta(_message.Message):
     COMPRESS_TYPE_FIELD_NUMBER: _ClassVar[int]
     CORRELATION_ID_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    AUTHENTICATION_DATA_FIELD_NUMBER: _ClassVar[int]
     USER_FIELDS_FIELD_NUMBER: _ClassVar[int]
     request: RequestMeta
     response: ResponseMeta
     compress_type: int
     correlation_id: int
     attachment_size: int
+    authentication_data: bytes
     user_fields: _containers.ScalarMap[str, str]
-    def __init__(self, request: _Optional[_Union[RequestMeta, _Mapping]] = ..., response: _Optional[_Union[ResponseMeta, _Mapping]] = ..., compress_type: _Optional[int] = ..., correlation_id: _Optional[int] = ..., attachment_size: _Optional[int] = ..., user_fields: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, request: _Optional[_Union[RequestMeta, _Mapping]] = ..., response: _Optional[_Union[ResponseMeta, _Mapping]] = ..., compress_type: _Optional[int] = ..., correlation_id: _Optional[int] = ..., attachment_size: _Optional[int] = ..., authentication_data: _Optional[bytes] = ..., user_fields: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class RequestMeta(_message.Message):
     __slots__ = ("service_name", "method_name", "log_id", "timeout_ms")

@@ -32,7 +32,8 @@ class Service:
         backend = self._backend
         if self._options.strict_readiness:
             return backend.ready and self._manager.is_healthy
-        return backend.ready or any(backend.has_worker(model, "") for model in backend.labels())
+        has_worker = any(backend.has_worker(model, "") for model in backend.labels())
+        return backend.ready or (has_worker and not backend.is_leaving)
 
     async def ServerLive(self, _: Any) -> Any:
         return pb.ServerLiveResponse(live=True)
