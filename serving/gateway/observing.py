@@ -1,7 +1,7 @@
 """Request ids, the access log and traces."""
 
 from serving.core.config import ServerConfig
-from serving.core.dialect import Endpoints
+from serving.core.dialect import Backend, Endpoints
 from serving.core.request import Predictor
 
 
@@ -14,6 +14,9 @@ class Observer:
 
     def endpoints(self, offer: Endpoints) -> Endpoints:
         return offer
+
+    def offers(self, offers: list[Endpoints], role: str, backend: Backend) -> list[Endpoints]:
+        return offers
 
     async def close(self) -> None:
         pass
