@@ -12,14 +12,14 @@ PPOCR := .cache/ppocr
 PPOCR_ONNX := .cache/ppocr-onnx
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes soak compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-install soak compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
 setup-torchserve: $(VENV)/.has-torchserve-vision
 
 demo: setup
-	$(BIN)/python examples/demo/run.py
+	$(BIN)/hotserve demo
 
 test: setup $(PPOCR)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow'
@@ -37,6 +37,10 @@ test-paddle-gpu: $(PPOCR)
 test-remotes: $(VENV)/.has-test-remotes setup-torchserve
 	test -d $(AZURITE)/node_modules || ! command -v npm || npm install --silent --prefix $(AZURITE) azurite@3.35.0
 	$(BIN)/python -m pytest tests/remotes
+
+# A wheel and a git URL, installed as a user would, on this Python and on the newest that Paddle supports (from micromamba).
+test-install: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup tests/install
 
 # Releases under load, with kills and outages. CI runs a short one.
 RELEASES ?= 200

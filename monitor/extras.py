@@ -29,5 +29,4 @@ def install_command(extra: str) -> str:
 
 
 def advice(extra: str) -> str:
-    """The end of a message, so that the command can be copied up to the end of the line."""
-    return f"install the `{extra}` extra with: {install_command(extra)}"
+    return f"install the {extra} extra with `{install_command(extra)}`"

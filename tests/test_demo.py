@@ -8,13 +8,13 @@ import sys
 import psutil
 import pytest
 
-from tests.support.program import PATIENCE, PROJECT, environment
+from tests.support.program import PATIENCE, environment
 
 
 @pytest.fixture
 def demo(tmp_path):
     """The demo at the moment when its clients have begun, and all the processes that it has by then."""
-    command = [sys.executable, PROJECT / "examples/demo/run.py"]
+    command = [sys.executable, "-m", "serving.cli", "demo"]
     env = environment({"TMPDIR": str(tmp_path)})
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:

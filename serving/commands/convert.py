@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
+from serving.commands.help_text import add_examples
 from serving.commands.new_files import require_unused, write_all
 from serving.core.errors import EnvironmentFault, LoadError
 from serving.core.extras import advice
@@ -70,4 +71,5 @@ def _parser(program: str) -> argparse.ArgumentParser:
     for kind, tensors in (("feed", "inputs"), ("fetch", "outputs")):
         flag(f"--{kind}_alias_names", metavar="A,B", help=f"names for all {tensors}, in --show_proto's order")
     flag("--show_proto", nargs="?", const="yes", metavar="ANY", help="print the config, and write nothing")
+    add_examples(parser, "--dirname inference_model", usage="--dirname DIR [options]")
     return parser

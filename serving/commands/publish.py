@@ -11,6 +11,7 @@ from monitor import keys, logs
 from monitor.errors import SetupError, UpdateError
 from monitor.publish import Options, Publisher
 from monitor.remote_flags import Parser, add_remote_flags, count, expanded, source_of
+from serving.commands.help_text import add_examples
 from serving.core.errors import LoadError
 
 MOST_KEPT = 100  # the donefile lists them, and a monitor reads only its beginning
@@ -77,4 +78,5 @@ def _parser(program: str) -> Parser:
     add("--keep", default=Options.keep, type=count, metavar="N", help="releases to leave there (default: 3)")
     add("--no_plain_copy", action="store_true", help="upload once; older monitors will miss the release")
     add_remote_flags(parser)
+    add_examples(parser, "my_model s3://models/ocr", "my_model /mnt/releases --private_key release.key")
     return parser

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from serving.commands.help_text import add_examples
 from serving.commands.running import add_port_flag, choose_server
 from serving.supervisor.admin import Choice, Outcome, send_command
 
@@ -24,6 +25,7 @@ def main(argv: Sequence[str], program: str) -> int:
         )
     add_port_flag(parser)
     parser.add_argument("--name", help="the model, if the server has several")
+    add_examples(parser, "", "--port 8000 --name resnet")
     flags = parser.parse_args(argv)
     try:
         argument = msgspec.json.encode(Choice(flags.name, getattr(flags, "version", None))).decode()

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import get_args
 
+from serving.commands.help_text import add_examples
 from serving.commands.running import end_servers
 from serving.core.options import EngineName
 from serving.dialects.table import command_line_of
@@ -15,6 +16,14 @@ from serving.supervisor.admin import find_servers
 def main(argv: Sequence[str] | None = None, program: str = "python -m serving.serve") -> int:
     command_line = command_line_of("paddle")
     parser = command_line.build_parser(program)
+    add_examples(
+        parser,
+        "--model my_model --port 9393",
+        "--model my_model --gpu_ids 0,1",
+        "stop    # finishes the accepted requests; `kill` does not",
+        "check   # says which engines are installed",
+        usage="--model DIR [options]\n       %(prog)s {stop,kill} [--port PORT]\n       %(prog)s check",
+    )
     flags = parser.parse_args(argv)
     if flags.command == "check":
         return _check_engines()

@@ -11,7 +11,9 @@ from pathlib import Path
 import msgspec
 
 from monitor.report import Report
+from serving.commands.help_text import add_examples
 from serving.commands.running import add_port_flag, choose_server
+from serving.commands.terminal import harmless
 from serving.machine import absolute
 from serving.supervisor.admin import find_servers, send_command
 from serving.supervisor.stamps import LEVELS_ABOVE
@@ -19,7 +21,6 @@ from serving.supervisor.status import Event, ModelStatus, ServerStatus, TrialSta
 
 _EVENTS_SHOWN = 5
 _SILENT_AFTER_SECONDS = 90  # longer than a monitor ever backs off
-_CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != 10}
 
 
 def main(argv: Sequence[str], program: str) -> int:
@@ -27,6 +28,7 @@ def main(argv: Sequence[str], program: str) -> int:
     add_port_flag(parser)
     parser.add_argument("--folder", help="show the server that watches this folder, such as a monitor's")
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+    add_examples(parser, "", "--port 8000 --json")
     flags = parser.parse_args(argv)
     try:
         status = _watcher_of(absolute(flags.folder)) if flags.folder else _ask(choose_server(flags.port))
@@ -36,11 +38,7 @@ def main(argv: Sequence[str], program: str) -> int:
     if flags.json:
         print(msgspec.json.format(msgspec.json.encode(status).decode()))
     else:  # a reason may quote a release or a client
-        print(
-            "\n".join(line.replace("\n", "\n      ") for line in _lines(status)).translate(
-                _CONTROL_CHARACTERS
-            )
-        )
+        print(harmless("\n".join(line.replace("\n", "\n      ") for line in _lines(status))))
     return 0
 
 

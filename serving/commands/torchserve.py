@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
+from serving.commands.help_text import add_examples
 from serving.commands.running import end_servers
 from serving.core.config import ServerConfig
 from serving.dialects.table import command_line_of
@@ -15,6 +16,12 @@ from serving.supervisor.admin import find_servers
 def main(argv: Sequence[str], program: str) -> int:
     command_line = command_line_of("torchserve")
     parser = command_line.build_parser(program)
+    add_examples(
+        parser,
+        "--start --ncs --model-store store --models all",
+        "--stop",
+        usage="--start --model-store DIR [options]\n       %(prog)s --stop [--port PORT]",
+    )
     flags = parser.parse_args(argv)
     if flags.version:
         print(f"hotserve {metadata.version('hotserve')}, with the APIs of TorchServe 0.12.0")

@@ -3,12 +3,19 @@
 import os
 from collections.abc import Sequence
 
+from serving.commands.help_text import add_examples
 from serving.dialects.table import command_line_of
 
 
 def main(argv: Sequence[str] | None = None, program: str = "hotserve triton") -> int:
     command_line = command_line_of("triton")
     parser = command_line.build_parser(program)
+    add_examples(
+        parser,
+        "--model-repository=models",
+        "--model-repository=models --model-control-mode=poll   # follows changes",
+        usage="--model-repository DIR [options]",
+    )
     flags = parser.parse_args(argv)
     try:
         config = command_line.server_config(flags)

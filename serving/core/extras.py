@@ -9,7 +9,7 @@ __all__ = ["advice", "install_command", "require"]
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Raises `ImportError`, whose message ends in the command that installs the extra."""
+    """Raises `ImportError`, whose message has the command that installs the extra."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:  # the second, for a shared library that is missing

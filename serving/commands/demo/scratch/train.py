@@ -1,6 +1,6 @@
 """Trains the demo's model, which prices a house from 13 numbers, and saves it ready to serve.
 
-    python examples/demo/train.py OUT [--version N]
+    python train.py OUT [--version N]
 
 The data is synthetic. Each version learns a market in which every house costs 10 more than in the last.
 """
