@@ -10,18 +10,16 @@ from pathlib import Path
 import msgspec
 
 from serving.core.errors import LoadError
-from serving.dialects.table import command_line_of, rehearsal_of
+from serving.dialects.table import LAYOUTS, command_line_of, rehearsal_of
 from serving.supervisor.children import PROJECT_ROOT
 from serving.supervisor.status import ModelStatus, ServerStatus
 from serving.supervisor.supervisor import serve
-
-_DIALECTS = ("torchserve", "triton", "paddle")  # the most particular layout first
 
 
 def check_release(release: Path) -> Iterator[str]:
     """A line about each model. Raises `LoadError`."""
     with tempfile.TemporaryDirectory(prefix="hotserve-check-") as scratch:
-        for dialect in _DIALECTS:
+        for dialect in LAYOUTS:
             if commands := rehearsal_of(dialect).command_lines(release.absolute(), Path(scratch)):
                 for flags in commands:
                     yield from _rehearse(dialect, flags, release, scratch)

@@ -6,12 +6,14 @@ from typing import cast
 from serving.core.declaration import Declaration
 from serving.core.dialect import CommandLine, Converter, Rehearsal, Signatures, WireProtocol
 from serving.core.fleet import Management
+from serving.core.inspection import Inspection
 from serving.core.runtime import Runtime
 from serving.core.signature import Signature
 from serving.core.wiring import TensorWiring, Wiring
 
 DIALECTS = {name: f"serving.dialects.{name}" for name in ("paddle", "triton", "torchserve")}
 DIALECTS["pipeline"] = "serving.dialects.paddle.pipeline"
+LAYOUTS = ("torchserve", "triton", "paddle")  # the most particular first
 
 
 def _part(dialect: str, name: str) -> object:
@@ -50,6 +52,10 @@ def command_line_of(dialect: str) -> CommandLine:
 
 def rehearsal_of(dialect: str) -> Rehearsal:
     return cast(Rehearsal, _part(dialect, "rehearsal"))
+
+
+def inspection_of(dialect: str) -> Inspection:
+    return cast(Inspection, _part(dialect, "inspection"))
 
 
 def converter_of(dialect: str) -> Converter:
