@@ -28,8 +28,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def main(argv: Sequence[str] | None = None, program: str = "python -m serving.monitor") -> int:
     """Returns only if it cannot start. Otherwise it ends the process."""
     command = flags.parse(argv, program)
-    # Each model has a thread, named after its folder.
-    logs.configure(command.debug, "monitor %(threadName)s" if len(command.models) > 1 else "monitor")
+    logs.configure(command.debug, as_json=command.log_format == "json", by_model=len(command.models) > 1)
     with ExitStack() as claims:
         try:
             followers = _prepare(command.models, claims)

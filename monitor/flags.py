@@ -12,7 +12,7 @@ from typing import Any
 from monitor.remote_flags import Parser, add_remote_flags, count, expanded, seconds, source_of
 from monitor.settings import Limits, Settings
 
-_WHOLE_PROCESS = ("models", "once", "debug")
+_WHOLE_PROCESS = ("models", "once", "debug", "log_format")
 _REPEATABLE = ("header", "public_key")
 
 
@@ -21,6 +21,7 @@ class Command:
     models: list[Settings]
     once: bool
     debug: bool
+    log_format: str
 
 
 def parse(argv: Sequence[str] | None, program: str | None = None) -> Command:
@@ -32,7 +33,7 @@ def parse(argv: Sequence[str] | None, program: str | None = None) -> Command:
         models = list(_models_in_file(parser, flags)) if flags.models else [flags]
     except (OSError, ValueError) as error:
         parser.error(f"{flags.models}: {error}")
-    return Command([_settings(model) for model in models], flags.once, flags.debug)
+    return Command([_settings(model) for model in models], flags.once, flags.debug, flags.log_format)
 
 
 def _models_in_file(parser: Parser, flags: argparse.Namespace) -> Iterator[argparse.Namespace]:
@@ -94,6 +95,7 @@ def _parser(program: str | None) -> Parser:
     add("--interval", default=10, type=seconds, metavar="SECONDS", help="time between polls")
     add("--public_key", action="append", type=Path, metavar="FILE", help="accept only what such a key signed")
     add("--debug", action="store_true", help="log every poll")
+    add("--log_format", choices=["text", "json"], default="text", help="json writes an object a line")
     add_remote_flags(parser)
 
     add = parser.add_argument_group("this machine").add_argument

@@ -3,6 +3,8 @@
 import logging
 import re
 
+from monitor.log_lines import JsonLines, TextLines
+
 # After a scheme, or `user:password@` on its own. Bounded, since names from an archive get here too.
 _USER = re.compile(r"(?<=://)[^\s/]*@|(?<![^\s/:=])[^\s/:=]+:[^\s/]{0,2048}@")
 _QUERY = re.compile(r"\?[^\s'\"]+")
@@ -23,14 +25,13 @@ def redact(text: str) -> str:
     return _QUERY.sub("?***", _USER.sub("***@", text))
 
 
-class _RedactingFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
-
-
-def configure(debug: bool, speaker: str = "monitor") -> None:
+def configure(debug: bool, speaker: str = "monitor", as_json: bool = False, by_model: bool = False) -> None:
+    """`by_model` says that each model has a thread, named after its folder."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_RedactingFormatter(f"%(asctime)s %(levelname)s {speaker}: %(message)s"))
+    if as_json:
+        handler.setFormatter(JsonLines(speaker, redact, **({"model": "threadName"} if by_model else {})))
+    else:
+        handler.setFormatter(TextLines(f"{speaker} %(threadName)s:" if by_model else f"{speaker}:", redact))
     # Not the root logger: at debug level, libraries print whole requests.
     logger = logging.getLogger("monitor")
     logger.handlers = [handler]

@@ -70,7 +70,8 @@ class Drained(Message):
     """It stays, since another gateway's requests may yet need it."""
 
 
-TallyKey = tuple[str, str, str]  # model, label and version; all empty for requests that reached none
+# Model, label and version. A request that reached none has at most the name that it asked for, as the label.
+TallyKey = tuple[str, str, str]
 
 
 class Ack(Message):
@@ -108,6 +109,10 @@ class Doubt(Message):
 class Question(Message):
     id: int
     body: bytes | None  # for the dialect's manager; None asks for the overview
+
+
+# Bodies that the supervisor answers itself. No manager's begins so: msgpack never uses that byte.
+ASK_METRICS, ASK_ALL_METRICS, ASK_PAGE = b"\xc1m", b"\xc1a", b"\xc1p"
 
 
 class Answer(Message):

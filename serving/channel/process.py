@@ -4,15 +4,28 @@ import ctypes
 import logging
 import os
 import signal
+import sys
 import threading
 
+from monitor.log_lines import JsonLines, TextLines
+
+_LOG_FORMAT = "HOTSERVE_LOG_FORMAT"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def start_logging(role: str) -> None:
-    logging.basicConfig(format=f"%(asctime)s %(levelname)s {role}[%(process)d] %(message)s", force=True)
+def start_logging(role: str, log_format: str | None = None) -> None:
+    """The supervisor gives the format, and its children inherit it."""
+    log_format = os.environ[_LOG_FORMAT] = log_format or os.environ.get(_LOG_FORMAT, "text")
+    handler = logging.StreamHandler()
+    if log_format == "json":
+        handler.setFormatter(JsonLines(role))
+        logging.captureWarnings(True)
+        sys.excepthook = lambda *error: logging.critical("the %s failed", role, exc_info=error)
+    else:
+        handler.setFormatter(TextLines(f"{role}[%(process)d]", iso_time=log_format == "ISO8601"))
+    logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("serving").setLevel(logging.INFO)
 
 

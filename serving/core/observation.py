@@ -81,4 +81,6 @@ def add_observation_flags(parser: argparse.ArgumentParser, separator: str) -> No
 def read_observation(flags: argparse.Namespace) -> Observation:
     """Raises `ValueError`, with a message for the user."""
     given = {name: value for name, value in vars(flags).items() if name in Observation.__struct_fields__}
+    if "metrics_host" not in given:  # then the port is the dialect's own flag
+        given.pop("metrics_port", None)
     return Observation(**given).checked()

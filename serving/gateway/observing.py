@@ -1,22 +1,69 @@
-"""Request ids, the access log and traces."""
+"""Puts request ids, the access log and traces around a dialect's endpoints, and ours on its metrics port."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import replace
+from typing import cast
 
 from serving.core.config import ServerConfig
-from serving.core.dialect import Backend, Endpoints
+from serving.core.dialect import Backend, Endpoints, Framing, HttpEndpoint
+from serving.core.observation import METRICS_ROLE
 from serving.core.request import Predictor
+from serving.gateway.visited_http import VisitedEndpoint
+from serving.gateway.visited_rpc import RecordedFraming, visited_method
+from serving.gateway.visits import Record, WatchedPredictor
+
+_FLUSH_SECONDS = 2.0
+_UNWATCHED = ("probe", "open")  # the rights of health checks and scrapes, which would drown the rest
 
 
 class Observer:
     def __init__(self, config: ServerConfig) -> None:
-        self._config = config
+        settings = self._settings = config.observation
+        self._tracer = None
+        if settings.trace_endpoint is not None:
+            from serving.gateway.tracing import Tracer  # an extra, and slow to import
+
+            self._tracer = Tracer(settings.trace_endpoint, settings.trace_share)
+        self._new_record = self._record if settings.access_log or self._tracer else None
 
     def predictor(self, inner: Predictor) -> Predictor:
-        return inner
-
-    def endpoints(self, offer: Endpoints) -> Endpoints:
-        return offer
+        return WatchedPredictor(inner) if self._settings.request_ids else inner
 
     def offers(self, offers: list[Endpoints], role: str, backend: Backend) -> list[Endpoints]:
-        return offers
+        if role != METRICS_ROLE:
+            return offers
+        from serving.gateway.metrics_port import metrics_endpoints  # other servers are spared its imports
+
+        return [replace(offers[0], http={**offers[0].http, **metrics_endpoints(backend)}), *offers[1:]]
+
+    def endpoints(self, offer: Endpoints) -> Endpoints:
+        if not self._settings.request_ids:
+            return offer
+        new_record = self._new_record
+
+        def find(path: bytes) -> HttpEndpoint | None:
+            found = offer.http.get(path) or (offer.find_http(path) if offer.find_http else None)
+            return (
+                VisitedEndpoint(found, new_record) if found and offer.right(path) not in _UNWATCHED else found
+            )
+
+        services = {service: dict(methods) for service, methods in offer.grpc.items()}
+        for service, methods in services.items():
+            for name, handler in methods.items():
+                if offer.right((path := f"/{service}/{name}").encode()) not in _UNWATCHED:
+                    methods[name] = visited_method(path, handler, new_record)
+        framings = [
+            cast(Framing, RecordedFraming(each, new_record)) if new_record else each
+            for each in offer.framings
+        ]
+        return replace(offer, http={}, find_http=find, grpc=services, framings=framings)
 
     async def close(self) -> None:
-        pass
+        if self._tracer is not None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.to_thread(self._tracer.flush), _FLUSH_SECONDS)
+
+    def _record(self, protocol: str, call: str, peer: str, carrier: dict[str, str]) -> Record:
+        return Record(self._settings.access_log, self._tracer, protocol, call, peer, carrier, time.time_ns())

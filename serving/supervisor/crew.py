@@ -16,6 +16,7 @@ from serving.core.config import ServerConfig
 from serving.core.declaration import Served
 from serving.core.options import EngineOptions
 from serving.supervisor.children import Preload
+from serving.supervisor.journal import Journal
 from serving.supervisor.memory import Memory
 from serving.supervisor.reconcile import State
 from serving.supervisor.replica import Replica
@@ -37,6 +38,7 @@ class Commons:
     loads: asyncio.Semaphore
     tasks: asyncio.TaskGroup
     wake: Callable[[], None]
+    journal: Journal
 
     @property
     def scratch(self) -> Path:

@@ -15,6 +15,7 @@ from serving.supervisor.gateways import Gateways
 from serving.supervisor.gpus import read_gpus
 from serving.supervisor.graph_keeper import GraphKeeper
 from serving.supervisor.groups import Group, find_groups
+from serving.supervisor.journal import Journal
 from serving.supervisor.keeper import Keeper
 from serving.supervisor.model import Model
 from serving.supervisor.standbys import Forkers
@@ -30,6 +31,8 @@ class ServerFleet:
         self.models: dict[str, Model] = {}
         self.graphs: dict[str, GraphKeeper] = {}
         self.counters = Counters()
+        self.strays = Counters()  # of requests for no known model
+        self.journal = Journal()
         self._gateways = gateways
         self._changed = asyncio.Event()
         self._commons = Commons(
@@ -40,6 +43,7 @@ class ServerFleet:
             asyncio.Semaphore(_LOADS_AT_ONCE),
             tasks,
             self._changed.set,
+            self.journal,
         )
         self._waiters: list[tuple[Callable[[], bool], asyncio.Future[None]]] = []
 
@@ -73,6 +77,7 @@ class ServerFleet:
         routes |= {name: own for name, graph in self.graphs.items() if (own := graph.routes())}
         self._commons.forkers.keep_only({each for keeper in self.keepers for each in keeper.crew.preloads})
         await self._gateways.set_routes(routes)
+        self.journal.follow(routes)
         for sequel in sequels:
             sequel()
         for waiter in content:
@@ -117,7 +122,8 @@ class ServerFleet:
         elif model in self.graphs:
             self.graphs[model].follow(graph)
         else:
-            self.graphs[model] = GraphKeeper(model, graph, path, self._commons.config.policy.keep_versions)
+            keep_versions = self._commons.config.policy.keep_versions
+            self.graphs[model] = GraphKeeper(model, graph, path, keep_versions, self.journal)
             self.models.setdefault(model, Model(model, self._commons))  # for its counters
         self._changed.set()
 
@@ -166,6 +172,8 @@ class ServerFleet:
     def count(self, key: TallyKey, counters: Counters) -> None:
         name, label, version = key
         self.counters.add(counters)
+        model = self.models.get(name or label)
+        (model.total if model else self.strays).add(counters)
         if name:
             self.models[name].counters[label].add(counters)
             for keeper in self.models[name].keepers.values():

@@ -110,6 +110,7 @@ class Gateways:
 
     def __init__(self, config: ServerConfig, shared_memory_fd: int) -> None:
         self.inner_addresses = [f"hotserve-inner/{secrets.token_hex(16)}" for _ in range(config.gateways)]
+        self.restarts = 0
         self._config = config
         self._inner = [listen_at(address) for address in self.inner_addresses]
         self._listeners = [open_listeners(listener, config.gateways) for listener in config.listeners]
@@ -173,6 +174,7 @@ class Gateways:
                 return
             if not has_started:
                 raise StartupError(f"a gateway {outcome} as it started")
+            self.restarts += 1
             log.error("gateway %d %s; starting another", gateway.process.pid, outcome)
             if started:
                 backoff.reset()

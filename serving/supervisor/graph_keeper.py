@@ -9,18 +9,22 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from monitor.log_lines import fields
 from serving.channel.control import Target
 from serving.core.declaration import Declaration, Served
 from serving.core.errors import LoadError
 from serving.core.fleet import WantedGraph
 from serving.core.graph import Route
 from serving.core.wiring import check_graph
+from serving.supervisor.journal import Journal
 from serving.supervisor.lineage import Lineage
 from serving.supervisor.state_file import StateFile, Stored
 from serving.supervisor.status import Event, KeptVersion
 from serving.supervisor.store import DIGEST_CHARACTERS
 
 log = logging.getLogger(__name__)
+
+_ROLLED_BACK = "it was rolled back"
 
 # What serves on a route, or else why nothing does.
 Lookup = Callable[[Route], Served | str]
@@ -40,7 +44,9 @@ class _StoredGraph(Stored):
 
 
 class GraphKeeper:
-    def __init__(self, name: str, wanted: WantedGraph, path: Path, keep_versions: int) -> None:
+    def __init__(
+        self, name: str, wanted: WantedGraph, path: Path, keep_versions: int, journal: Journal
+    ) -> None:
         self.name = name
         self.wanted = wanted
         self.serving: Release | None = None
@@ -51,6 +57,7 @@ class GraphKeeper:
         self.file = StateFile(path, _StoredGraph)
         self.lineage = self.file.stored.lineage
         self._keep_versions = keep_versions
+        self._journal = journal
         self._linked: dict[tuple[str, ...], Release | str] = {}
 
     def follow(self, wanted: WantedGraph) -> None:
@@ -106,7 +113,7 @@ class GraphKeeper:
         stored, news = self.file.stored, []
         outcome = self.link(lookup)
         if self.wanted.revision == stored.held_revision:
-            outcome = "it was rolled back"
+            outcome = _ROLLED_BACK
         release = outcome if isinstance(outcome, Release) else None
         # A new definition waits for the versions that come with it, and an old one stands in for a bad one.
         if release is None or (not is_whole and self.serving and release.revision != self.serving.revision):
@@ -123,6 +130,8 @@ class GraphKeeper:
 
     def _complain(self, reason: str) -> None:
         if self.problem is None or self.problem.detail != reason:
+            if reason != _ROLLED_BACK:
+                self._journal.note(self.name, "rejection", "")
             self.problem = self._record(logging.ERROR, "is rejected", None, reason)
 
     def recall(self, name: str | None) -> Release:
@@ -177,5 +186,6 @@ class GraphKeeper:
         self.lineage.record(event)
         self._save()
         subject = f"version {version}" if version else self.wanted.origin
-        log.log(level, "graph %r: %s %s: %s", self.name, subject, what, detail)
+        extra = fields(model=self.name, version=version, event=what)
+        log.log(level, "graph %r: %s %s: %s", self.name, subject, what, detail, extra=extra)
         return event

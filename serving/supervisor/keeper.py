@@ -33,7 +33,7 @@ class Keeper:
         self.name = name
         self.state_folder = state
         self.memory = Memory(state / "state.json", commons.devices)
-        self.verdicts = Verdicts(name, track, commons.config.policy, self.memory, self.slots)
+        self.verdicts = Verdicts(name, track, commons.config.policy, self.memory, self.slots, commons.journal)
         self.crew = Crew(name, commons, self.memory, self)
         self.source = FolderSource(
             track, state / "versions", self._versions_in_use, self._on_snapshot, commons.wake
@@ -312,6 +312,7 @@ class Keeper:
             verdicts.record(logging.ERROR, "could not be reloaded", version, detail)
 
     def lost(self, replica: Replica, ending: str) -> None:
+        self.verdicts.note("worker lost", replica.version)
         self.verdicts.record(logging.ERROR, "lost a worker", replica.version, f"it {ending}")
 
     def exited(self) -> None:

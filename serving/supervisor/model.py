@@ -24,6 +24,7 @@ class Model:
         self.keepers: dict[str, Keeper] = {}  # by key: those that are wanted first, in their order
         self.default: str | None = None  # the track that has the requests without a label
         self.counters: defaultdict[str, Counters] = defaultdict(Counters)  # by label
+        self.total = Counters()  # with the requests that reached no version
         self._commons = commons
         self._wanted: list[str] = []
         self._wanted_default: str | None = None

@@ -43,6 +43,7 @@ async def roll_back(fleet: ServerFleet, choice: Choice) -> tuple[Keeper | Group,
             keeper.verdicts.rollback_failure = None
     for keeper, version in goals.items():
         keeper.verdicts.roll_back(version, _BY_HAND)
+    fleet.journal.note(graph.name if isinstance(subject, Group) else subject.name, "rollback", "")
     return subject, goals
 
 

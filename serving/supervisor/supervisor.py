@@ -21,18 +21,12 @@ from serving.core.errors import StartupError
 from serving.dialects.table import management_of
 from serving.supervisor import orders
 from serving.supervisor.admin import Command, serve_commands
-from serving.supervisor.describe import find_monitor, graph_status, model_status
 from serving.supervisor.fleet import ServerFleet
 from serving.supervisor.gateways import Gateways
-from serving.supervisor.gpus import read_gpus
-from serving.supervisor.metrics import serve_metrics
-from serving.supervisor.ports import check_free
+from serving.supervisor.reporting import QUESTIONS, Reporter, with_metrics_listener
 from serving.supervisor.standbys import Forkers
-from serving.supervisor.status import ServerStatus
 
 log = logging.getLogger(__name__)
-
-_FOLDER_SECONDS = 2.0  # a mount that hangs must not take the status with it
 
 
 class Supervisor:
@@ -46,6 +40,7 @@ class Supervisor:
             config, self._gateways, Forkers(shared_memory_fd, config.busy_poll_seconds), tasks
         )
         self._manager = management_of(config.dialect).manager(config, self._fleet)
+        self._reporter = Reporter(config, self._fleet, self._gateways, self._stop)
         self.hear, self.count = self._fleet.hear, self._fleet.count
 
     async def run(self) -> None:
@@ -60,13 +55,6 @@ class Supervisor:
             "promote": partial(orders.carry_out, orders.promote, self._fleet),
         }
         self._admin = await serve_commands(config.port, config.home, commands)
-        if config.metrics_port is not None and config.metric_names is not None:
-            check_free("127.0.0.1", config.metrics_port)
-            serve_metrics(
-                config.metrics_port,
-                config.metric_names,
-                lambda: asyncio.run_coroutine_threadsafe(self._status(), loop).result(),
-            )
         ports = ", ".join(f"port {each.port} of {each.host}" for each in config.listeners)
         log.info("listening on %s, with %d gateway(s)", ports, config.gateways)
         reconciling = self._tasks.create_task(self._fleet.run())
@@ -86,7 +74,7 @@ class Supervisor:
         await self._shut_down(serving, reconciling)
 
     async def _shut_down(self, *tasks: asyncio.Task[None]) -> None:
-        await self._gateways.drain(self._config.drain_seconds)
+        await self._gateways.drain(self._config.stop_delay + self._config.drain_seconds)
         for task in tasks:
             task.cancel()
         await self._fleet.close()
@@ -94,30 +82,17 @@ class Supervisor:
     async def answer(self, question: bytes | None) -> bytes:
         if question is None:
             return msgspec.msgpack.encode(await self._fleet.overview())
+        if question in QUESTIONS:
+            return await self._reporter.answer(question)
         return await self._manager.answer(question)
 
     async def _serve(self) -> None:
         await self._manager.start()
         await self._fleet.until(lambda: True)  # so that the gateways begin with its routes
-        await asyncio.gather(self._gateways.run(self), self._manager.run())
-
-    async def _status(self) -> ServerStatus:
-        await self._gateways.collect_counters()
-        gpus = await asyncio.to_thread(read_gpus, self._config.gpus)
-        models = [*map(graph_status, self._fleet.graphs.values()), *map(model_status, self._fleet.keepers)]
-        folders = {model.folder for model in models}
-        monitors = {}
-        with contextlib.suppress(TimeoutError):
-            reading = asyncio.to_thread(lambda: {folder: find_monitor(folder) for folder in folders})
-            monitors = await asyncio.wait_for(reading, _FOLDER_SECONDS)
-        for model in models:
-            model.monitor = monitors.get(model.folder)
-        return ServerStatus(
-            os.getpid(), self._config.port, self._gateways.pids, models, gpus, self._fleet.counters
-        )
+        await asyncio.gather(self._gateways.run(self), self._manager.run(), self._reporter.run())
 
     async def _status_json(self, _: bytes) -> bytes:
-        return msgspec.json.encode(await self._status())
+        return msgspec.json.encode(await self._reporter.status())
 
     async def _stop_and_wait(self, _: bytes) -> bytes:
         """Never answers: the caller's connection closes when this process has ended."""
@@ -136,7 +111,7 @@ async def _supervise(config: ServerConfig, report: Path | None) -> NoReturn:
         with FileLock(state / "lock", timeout=0):
             shutil.rmtree(state / "scratch", ignore_errors=True)
             async with asyncio.TaskGroup() as tasks:
-                supervisor = Supervisor(config, tasks)
+                supervisor = Supervisor(with_metrics_listener(config), tasks)
                 await (supervisor.rehearse(report) if report else supervisor.run())
     except* Timeout:
         log.error("another server is using port %d (it holds %s)", config.port, config.state_folder)
@@ -155,7 +130,7 @@ def _first(error: BaseException) -> BaseException:
 
 def serve(config: ServerConfig, report: Path | None = None) -> NoReturn:
     """With a `report` to write, it only rehearses."""
-    start_logging("supervisor")
+    start_logging("supervisor", config.observation.log_format)
     adopt_orphans()
     with contextlib.suppress(OSError, ValueError):  # every connection takes a descriptor
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -83,6 +83,7 @@ class Trials:
         if verdicts.candidate != (trial.version if trial.is_canary else None):
             self.end()
         elif charge := trial.charge():
+            verdicts.note("automatic rollback", trial.version)
             verdicts.roll_back(trial.predecessor, charge)
         elif not trial.seconds_left:
             detail = f"{trial.requests} requests, of which the version before had to answer {trial.errors}"

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+from monitor.log_lines import fields
 from serving.channel.control import Checks, Failed
 from serving.core.fleet import Slots, Track
 from serving.core.policy import ReleasePolicy
 from serving.supervisor.backoff import Backoff
+from serving.supervisor.journal import Happening, Journal
 from serving.supervisor.lineage import Hold
 from serving.supervisor.memory import Memory
 from serving.supervisor.status import Event, KeptVersion
@@ -30,6 +32,7 @@ class Verdicts:
         policy: ReleasePolicy,
         memory: Memory,
         slots: Callable[[Version], Slots],
+        journal: Journal,
     ) -> None:
         self.track = track
         self.wanted: Version | None = None  # the folder's content
@@ -49,6 +52,7 @@ class Verdicts:
         self._policy = policy
         self._memory = memory
         self._slots = slots
+        self._journal = journal
         self._retry = Backoff()
 
     @property
@@ -82,8 +86,12 @@ class Verdicts:
         self._memory.save()
         subject = f"version {version.digest}" if version else str(self.track.shown)
         label = f" (label {version.files.label})" if version and version.files.label else ""
-        log.log(level, "model %r%s: %s %s: %s", self._name, label, subject, what, detail)
+        extra = fields(model=self._name, version=event.version, event=what)
+        log.log(level, "model %r%s: %s %s: %s", self._name, label, subject, what, detail, extra=extra)
         return event
+
+    def note(self, what: Happening, version: Version | None) -> None:
+        self._journal.note(self._name, what, version.digest if version else "")
 
     # The folder
 
@@ -116,6 +124,7 @@ class Verdicts:
 
     def folder_unusable(self, reason: str) -> None:
         self.wanted = self.rejection = None
+        self.note("rejection", None)
         self._complain("is unusable", None, reason)
 
     def forget(self) -> None:
@@ -232,6 +241,8 @@ class Verdicts:
 
     def _refuse(self, version: Version, kind: str, reason: str) -> None:
         self.rejection = kind
+        if kind not in _REFUSALS:
+            self.note("rejection", version)
         self._complain(_REFUSALS.get(kind, "is rejected"), version, reason, _ADVICE.get(kind, ""))
 
     def _complain(self, what: str, version: Version | None, reason: str, sequel: str = "") -> None:

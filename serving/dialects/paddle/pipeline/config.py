@@ -11,6 +11,7 @@ from serving.core.options import EngineName, Precision
 from serving.core.policy import ReleasePolicy
 
 _S = TypeVar("_S", bound=Struct)
+_T = TypeVar("_T", bound=Struct)
 _Count = Annotated[int, Meta(ge=1)]
 _Port = Annotated[int, Meta(ge=1, le=65535)]
 _Seconds = Annotated[float, Meta(gt=0)]
@@ -63,6 +64,13 @@ class PipelineConfig(Struct):
     load_timeout: _Seconds = Limits().load_timeout
     max_drift: Annotated[float, Meta(ge=0)] | None = None
     keep_versions: _Count = ReleasePolicy().keep_versions
+    max_connections: _Count = Limits().max_connections
+    stop_delay: Annotated[float, Meta(ge=0, le=3600)] = 0.0
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_client_ca: str | None = None
+    token_file: str | None = None
+    admin_token_file: str | None = None
 
 
 class ConfigReader:
@@ -79,6 +87,15 @@ class ConfigReader:
             return msgspec.convert(settings, kind, strict=False)
         except msgspec.ValidationError as error:
             raise ValueError(f"in the config: {str(error).replace('$.', where)}") from None
+
+    def read_beside(self, given: object, kind: type[_S], other: type[_T]) -> tuple[_S, _T]:
+        """For two kinds of settings that share one mapping."""
+        if not isinstance(given, Mapping):
+            raise ValueError("the config must be a mapping of settings")
+        others = {key: value for key, value in given.items() if key in other.__struct_fields__}
+        return self.read({key: given[key] for key in given if key not in others}, kind), self.read(
+            others, other
+        )
 
     def pass_over(self, key: str) -> None:
         self._unused.append(key)

@@ -8,8 +8,10 @@ import msgspec
 
 from serving.core.config import Limits, Listener, ServerConfig
 from serving.core.fleet import Slots
+from serving.core.observation import Observation
 from serving.core.options import EngineOptions
 from serving.core.policy import ReleasePolicy
+from serving.core.security import checked_security
 from serving.dialects.paddle.pipeline.config import (
     ConfigReader,
     DagConfig,
@@ -51,7 +53,7 @@ def server_config(
     name: str | None, response_op: ResponseOp, given: Mapping[str, Any], script: Script
 ) -> ServerConfig:
     reader = ConfigReader()
-    config = reader.read(given, PipelineConfig)
+    config, observation = reader.read_beside(given, PipelineConfig, Observation)
     dag = reader.read(config.dag, DagConfig, "dag.")
     port = config.http_port or config.rpc_port
     if port is None or config.http_port == config.rpc_port:
@@ -76,8 +78,14 @@ def server_config(
             request_timeout=config.request_timeout,
             run_timeout=config.run_timeout,
             load_timeout=config.load_timeout,
+            max_connections=config.max_connections,
         ),
         policy=ReleasePolicy(max_drift=config.max_drift, keep_versions=config.keep_versions),
+        observation=observation.checked(),
+        stop_delay=config.stop_delay,
+        security=checked_security(
+            config.tls_cert, config.tls_key, config.tls_client_ca, config.token_file, config.admin_token_file
+        ),
     )
 
 

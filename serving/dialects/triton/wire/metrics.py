@@ -18,7 +18,12 @@ from serving.dialects.triton.wire.options import read_options
 from serving.dialects.triton.wire.statistics import Tally, tallies
 
 _HEAD = b"content-type: text/plain; charset=utf-8\r\n"
-_REASONS = {"REJECTED": "rejected", "CANCELED": "cancelled", "BACKEND": "model", "OTHER": "other"}
+_REASONS = {
+    "REJECTED": ["rejected"],
+    "CANCELED": ["cancelled", "late"],
+    "BACKEND": ["model"],
+    "OTHER": ["other"],
+}
 _UNTIMED = "Always 0: moving tensors is counted as compute_infer"
 _COUNTERS: dict[str, tuple[str, Callable[[Counters], int]]] = {
     "request_success": ("Requests that were answered", lambda own: own.succeeded),
@@ -71,9 +76,9 @@ def _request_families(served: Sequence[Tally], has_cache: bool) -> Iterator[Fami
         "counter",
         "Requests that fitted the model and were not answered",
         [
-            (name, labels | {"reason": reason}, tally.counters.failures.get(cause, 0))
+            (name, labels | {"reason": reason}, sum(tally.counters.failures.get(each, 0) for each in causes))
             for labels, tally in labelled
-            for reason, cause in _REASONS.items()
+            for reason, causes in _REASONS.items()
         ],
     )
     name = "nv_inference_pending_request_count"
