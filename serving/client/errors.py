@@ -1,4 +1,4 @@
-"""The client raises the core's errors, and this one, which only a proxy causes."""
+"""The client raises the core's errors, and this one for both kinds of refused token."""
 
 from serving.core.errors import ServingError
 

@@ -48,8 +48,10 @@ class GrpcTransport:
         compression = grpc.Compression.Gzip if settings.compress else None
         target = f"dns:///{endpoint.address}"
         if endpoint.tls:
-            roots = Path(settings.ca_file).read_bytes() if settings.ca_file else None
-            credentials = grpc.ssl_channel_credentials(roots)
+            files = settings.ca_file, settings.key_file or settings.cert_file, settings.cert_file
+            credentials = grpc.ssl_channel_credentials(
+                *(Path(name).read_bytes() if name else None for name in files)
+            )
             self._channel = grpc.secure_channel(target, credentials, options, compression)
         else:
             self._channel = grpc.insecure_channel(target, options, compression)

@@ -1,7 +1,6 @@
 """One endpoint over HTTP/1.1, with a pool of connections."""
 
 import asyncio
-import ssl
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -68,7 +67,7 @@ class HttpTransport:
             headers |= {"content-encoding": "gzip", "accept-encoding": "gzip"}
         self._pool = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                ssl=ssl.create_default_context(cafile=settings.ca_file) if endpoint.tls else True,
+                ssl=settings.tls_context() if endpoint.tls else True,
                 limit=0,  # the server bounds its own queue, and batches better when it sees every call
             ),
             headers=headers,

@@ -2,6 +2,7 @@
 
 import math
 import re
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,8 @@ class Options(TypedDict, total=False):
     compress: bool
     token: str | None
     ca_file: str | Path | None
+    cert_file: str | Path | None
+    key_file: str | Path | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Settings:
     compress: bool = False
     token: str | None = field(default=None, repr=False)
     ca_file: str | Path | None = None
+    cert_file: str | Path | None = None
+    key_file: str | Path | None = None
 
     def __post_init__(self) -> None:
         if self.transport not in TRANSPORTS:
@@ -45,8 +50,24 @@ class Settings:
             raise ValueError(f"retries is {self.retries}, but must be 0 or more")
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise ValueError("the token must be printable ASCII, without a line break")
-        if self.ca_file is not None and not Path(self.ca_file).is_file():
-            raise FileNotFoundError(f"ca_file {self.ca_file} is not a file")
+        for name in ("ca_file", "cert_file", "key_file"):
+            if (path := getattr(self, name)) is not None and not Path(path).is_file():
+                raise FileNotFoundError(f"{name} {path} is not a file")
+        if self.key_file is not None and self.cert_file is None:
+            raise ValueError("key_file needs cert_file")
+        if self.cert_file is not None:
+            self.tls_context()  # grpcio would only say that it cannot connect
+
+    def tls_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.ca_file)
+        if self.cert_file is not None:
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, password="")  # or it would prompt
+            except ssl.SSLError:
+                raise ValueError(
+                    "cert_file and key_file must hold a certificate and its key, in PEM and without a password"
+                ) from None
+        return context
 
     @property
     def credentials(self) -> dict[str, str]:
@@ -72,13 +93,14 @@ def parse_endpoints(given: str | Sequence[str], settings: Settings) -> list[Endp
 
 
 def _parse_endpoint(text: str, settings: Settings) -> Endpoint:
-    wants_tls = settings.ca_file is not None
+    wants_tls = settings.ca_file is not None or settings.cert_file is not None
     url = urlsplit(text if "://" in text else f"//{text}")
     default_port = {"": 9393, "http": 80, "https": 443}.get(url.scheme)
     if not (default_port and url.hostname) or url.path.strip("/") or url.query or "@" in url.netloc:
         raise ValueError("an endpoint must be host:port, http://host:port or https://host:port")
     if wants_tls and url.scheme == "http":
-        raise ValueError(f"ca_file is given, but {text} would not use TLS; write https://")
+        name = "cert_file" if settings.ca_file is None else "ca_file"
+        raise ValueError(f"{name} is given, but {text} would not use TLS; write https://")
     if settings.token and not (wants_tls or url.scheme or _LOOPBACK.fullmatch(url.hostname)):
         raise ValueError(f"the token would go to {text} in the clear; write https://, or http:// to allow it")
     host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname

@@ -59,6 +59,8 @@ def _predict(flags: argparse.Namespace) -> None:
         compress=flags.compress,
         token=os.environ.get(_TOKEN_VARIABLE),
         ca_file=flags.ca_file,
+        cert_file=flags.cert_file,
+        key_file=flags.key_file,
     ) as client:
         result = client.predict(feed, flags.fetch, lod=lod | dict(flags.lod))
     if flags.output:
@@ -130,6 +132,8 @@ def _parser(program: str) -> argparse.ArgumentParser:
     add("--compress", action="store_true", help="use gzip")
     add("--tls", action="store_true", help="use TLS, trusting the system's authorities")
     add("--ca_file", metavar="PEM", help="use TLS, trusting these authorities")
+    add("--cert_file", metavar="PEM", help="use TLS, and show the server this certificate")
+    add("--key_file", metavar="PEM", help="its key, unless --cert_file holds that too")
     return parser
 
 

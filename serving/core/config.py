@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from serving.core.observation import Observation
 from serving.core.policy import ReleasePolicy
+from serving.core.security import Security
+from serving.core.tls import Tls
 
 
 class Limits(Struct, frozen=True):
@@ -12,11 +14,22 @@ class Limits(Struct, frozen=True):
     request_timeout: float = 200.0  # for a stream, from each reply to the next
     run_timeout: float = 60.0
     load_timeout: float = 300.0
+    max_connections: int = 16384  # in each gateway
 
     @property
     def max_pending_bytes(self) -> int:
         """How much request data a gateway holds before it refuses more."""
         return 2 * self.max_body_bytes
+
+    @property
+    def stall_seconds(self) -> float:
+        """How often a client that owes bytes must show progress."""
+        return min(max(self.request_timeout, 1.0), 30.0)
+
+    @property
+    def upload_seconds(self) -> float:
+        """For the whole of a request to arrive."""
+        return max(self.request_timeout, 10 * self.stall_seconds)
 
 
 class MetricNames(Struct, frozen=True):
@@ -34,6 +47,7 @@ class Listener(Struct, frozen=True):
     port: int
     dialects: tuple[str, ...]  # whose protocols it speaks; the first wins where they overlap
     grpc_only: bool = False  # grpcio listens itself, which saves the relay
+    tls: Tls | None = None  # in place of the server's
 
 
 class ServerConfig(Struct, frozen=True):
@@ -49,7 +63,12 @@ class ServerConfig(Struct, frozen=True):
     metric_names: MetricNames | None = None
     cache_bytes: int = 0
     busy_poll_seconds: float = 0.0  # how long gateways and workers stay awake after a request
+    stop_delay: float = 0.0  # unready but still serving, before the drain
     drain_seconds: float = 25.0  # under the 30 s after which Kubernetes kills a pod
     limits: Limits = Limits()
     policy: ReleasePolicy = ReleasePolicy()
     observation: Observation = Observation()
+    security: Security = Security()
+
+    def tls_of(self, listener: Listener) -> Tls | None:
+        return listener.tls or (None if listener.role == "metrics" else self.security.tls)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from serving.core.access import Headers, OwnCheck, Right
 from serving.core.config import ServerConfig
 from serving.core.declaration import Declaration, Served
 from serving.core.errors import ServingError
@@ -33,6 +34,7 @@ class HttpExchange(Protocol):
     url: bytes  # as sent, with its query
     headers: dict[bytes, bytes]  # names in lower case
     header_names: list[bytes]  # as the client spelt them
+    keep_alive: bool
     body: Bytes
     work: Cancellable | None  # cancelled if the client goes away
 
@@ -85,10 +87,13 @@ class Framing(Protocol):
 
     prefix: bytes  # how a connection begins; neither HTTP nor gRPC may begin so
     header_bytes: int
-    envelope_bytes: int  # how much of a body `refuse` needs, to address its reply
+    envelope_bytes: int  # how much of a body `credentials` and `refuse` need
 
     def body_size(self, header: bytes) -> int | None:
         """None if this is no header, which ends the connection."""
+
+    def credentials(self, exchange: FramedExchange) -> Headers:
+        """Those in its envelope, as if they were HTTP's headers."""
 
     def handle(self, exchange: FramedExchange) -> None: ...
 
@@ -102,6 +107,11 @@ class Endpoints:
     find_http: Callable[[bytes], HttpEndpoint | None] | None = None
     grpc: GrpcServices = field(default_factory=dict)
     framings: Sequence[Framing] = ()
+    # By path: as above, `/service/method` for gRPC, and empty for a framing.
+    right: Callable[[bytes], Right] = lambda _: "manage"
+    # These two hold for all that the port speaks, and only the first dialect's count.
+    own_check: Callable[[bytes], OwnCheck] | None = None
+    grpc_refusal: "Callable[[ServingError], tuple[grpc.StatusCode, str]] | None" = None
 
 
 class Backend(Predictor, Protocol):
@@ -109,6 +119,7 @@ class Backend(Predictor, Protocol):
 
     config: ServerConfig
     notice: bytes  # the last that the manager announced
+    is_leaving: bool  # the server has been told to stop, though it may still take requests
     stopping: asyncio.Event  # the stop waits for every gRPC call, so an open stream must then end itself
 
     @property

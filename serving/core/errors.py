@@ -19,10 +19,19 @@ WORKER_LOST = "worker lost"
 QUEUE_FULL = "queue full"
 QUEUE_TIMEOUT = "queue timeout"
 UNKNOWN_ENCODING = "unknown encoding"
+TOO_SLOW = "too slow"
 
 
 class InvalidRequest(ServingError):
     pass
+
+
+class Unauthenticated(ServingError):
+    """The token is missing or unknown."""
+
+
+class Forbidden(ServingError):
+    """The client lacks the right to this call."""
 
 
 class NotFound(ServingError):

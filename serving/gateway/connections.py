@@ -4,15 +4,17 @@ import asyncio
 import resource
 from typing import Protocol
 
-_MAX_CONNECTIONS = 16384
+from serving.core.config import Limits
+
 _RESERVED_DESCRIPTORS = 128
 _DESCRIPTORS_PER_CONNECTION = 4  # three for a relayed one, and one for its like on --grpc_port
 
 
-def connection_limit() -> int:
+def connection_limit(limits: Limits) -> int:
     """Clients must never take the last descriptor: a swap needs one to reach its new worker."""
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(1, min(_MAX_CONNECTIONS, (descriptors - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_CONNECTION))
+    affordable = (descriptors - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_CONNECTION
+    return max(1, min(limits.max_connections, affordable))
 
 
 class Connection(Protocol):
@@ -20,15 +22,15 @@ class Connection(Protocol):
     def is_busy(self) -> bool:
         """Whether closing it now is known to lose a request or a reply."""
 
-    def has_stalled(self) -> bool:
-        """Whether it has waited for its client since the last call, in vain."""
+    def end_if_stalled(self) -> None:
+        """Called every `stall_seconds`."""
 
     def abort(self) -> None: ...
 
 
 class Connections:
-    def __init__(self, stall_seconds: float) -> None:
-        self._stall_seconds = stall_seconds
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         self._open: dict[Connection, bool] = {}  # oldest first, with whether each may be evicted
         self._close_stalled()
 
@@ -44,15 +46,16 @@ class Connections:
 
     def make_room(self) -> bool:
         """Whether there is room for one more, if need be at the cost of the oldest idle one."""
-        if len(self._open) < connection_limit():
-            return True
-        idle = next((each for each, evictable in self._open.items() if evictable and not each.is_busy), None)
-        if idle is not None:
+        limit = connection_limit(self.limits)
+        while len(self._open) >= limit:
+            idle = next((each for each, may_go in self._open.items() if may_go and not each.is_busy), None)
+            if idle is None:
+                return False
             self.discard(idle)
             idle.abort()
-        return idle is not None
+        return True
 
     def _close_stalled(self) -> None:
-        asyncio.get_running_loop().call_later(self._stall_seconds, self._close_stalled)
-        for connection in [connection for connection in self._open if connection.has_stalled()]:
-            connection.abort()
+        asyncio.get_running_loop().call_later(self.limits.stall_seconds, self._close_stalled)
+        for connection in list(self._open):
+            connection.end_if_stalled()

@@ -70,7 +70,7 @@ class FramedConnection(Stream):
         return SCRATCH if self._large is None else self._large
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._progressed = True
+        self._arrived += nbytes
         if self._large is not None:
             self._filled(self._large[nbytes:])
         else:
@@ -125,7 +125,7 @@ class FramedConnection(Stream):
     def _end(self) -> None:
         assert self._incoming is not None
         self._complete.append(self._incoming)
-        self._incoming, self._wanted = None, self._framing.header_bytes
+        self._incoming, self._wanted, self._checks = None, self._framing.header_bytes, 0
 
     def _stop_reading(self) -> None:
         self._broken = True

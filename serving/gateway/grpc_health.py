@@ -19,6 +19,16 @@ class GrpcHealth:
         self._stopping = False
         self._changed = asyncio.Event()
 
+    def methods(self) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
+        asked, told = health_pb2.HealthCheckRequest.FromString, _Response.SerializeToString
+        return {
+            "Check": grpc.unary_unary_rpc_method_handler(self.Check, asked, told),
+            "Watch": grpc.unary_stream_rpc_method_handler(self.Watch, asked, told),
+            "List": grpc.unary_unary_rpc_method_handler(
+                self.List, response_serializer=health_pb2.HealthListResponse.SerializeToString
+            ),
+        }
+
     def report(self, ready: bool, stopping: bool = False) -> None:
         self._ready = ready
         self._stopping |= stopping

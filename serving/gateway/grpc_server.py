@@ -1,16 +1,26 @@
 """grpcio, with the dialects' services, health and reflection."""
 
+import os
 import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
-from grpc_health.v1 import health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from serving.core.config import ServerConfig
-from serving.core.dialect import GrpcServices
+from serving.core.config import Listener, ServerConfig
+from serving.core.dialect import Endpoints
 from serving.gateway import grpc_health
 from serving.gateway.connections import connection_limit
+from serving.gateway.gate import Gate
+from serving.gateway.grpc_guard import GrpcGuard
 from serving.gateway.grpc_uploads import Uploads
+from serving.gateway.http_reader import MAX_HEAD_BYTES
+from serving.gateway.renewal import Renewed
+
+if TYPE_CHECKING:
+    from serving.core.certificates import Identity
 
 # Paddle's Java SDK opens a channel for every call, and never closes one. The goodbye is a graceful one.
 _IDLE_MILLISECONDS = 120_000
@@ -18,42 +28,57 @@ _WINDOW_BYTES = 2 << 20
 
 
 class GrpcServer:
-    def __init__(self, config: ServerConfig, role: str, services: GrpcServices, uploads: Uploads) -> None:
-        self.address = f"hotserve-grpc/{secrets.token_hex(16)}"
-        self._health = grpc_health.GrpcHealth(services)
-        self._server = grpc.aio.server(
-            options=[
-                ("grpc.max_receive_message_length", min(config.limits.max_body_bytes, 2**31 - 1)),
-                ("grpc.max_send_message_length", -1),
-                # Left to itself, grpcio widens the window until whole messages arrive unasked.
-                ("grpc.http2.bdp_probe", 0),
-                ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
-                ("grpc.http2.max_frame_size", _WINDOW_BYTES),
-                ("grpc.enable_channelz", 0),  # statistics on every call, which nothing reads
-                ("grpc.so_reuseport", 1),  # every gateway listens on the same ports
-                ("grpc.max_allowed_incoming_connections", connection_limit()),
-                ("grpc.max_connection_idle_ms", _IDLE_MILLISECONDS),
-                ("grpc.keepalive_permit_without_calls", 1),
-                ("grpc.http2.min_ping_interval_without_data_ms", 1000),
-            ]
+    def __init__(
+        self,
+        config: ServerConfig,
+        offers: Sequence[Endpoints],
+        observed: Sequence[Endpoints],
+        uploads: Uploads,
+        gate: Gate,
+    ) -> None:
+        """`observed` has the handlers of `offers`, as they are to be called."""
+        self._config = config
+        self._server = grpc.aio.server(options=_options(config))
+        names = [name for offer in offers for name in offer.grpc]
+        self._health = grpc_health.GrpcHealth(names)
+        own = [
+            Endpoints(grpc={grpc_health.SERVICE_NAME: self._health.methods()}, right=lambda _: "probe"),
+            _reflection([*names, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME]),
+        ]
+        services = {name: each for offer in (*observed, *own) for name, each in offer.grpc.items()}
+        if gate.has_tokens or offers[0].own_check:
+            self._server.add_generic_rpc_handlers([GrpcGuard(gate, [*offers, *own], services, uploads)])
+        else:
+            self._server.add_generic_rpc_handlers(
+                [
+                    grpc.method_handlers_generic_handler(
+                        service, {name: uploads.guard(handler) for name, handler in methods.items()}
+                    )
+                    for service, methods in services.items()
+                ]
+            )
+
+    def listen(self, listener: Listener, identity: "Renewed[Identity] | None") -> None:
+        host = f"[{listener.host}]" if ":" in listener.host else listener.host
+        if identity is None:
+            self._server.add_insecure_port(f"{host}:{listener.port}")
+        else:
+            self._server.add_secure_port(f"{host}:{listener.port}", _credentials(identity))
+
+    def listen_for_relay(self, private_name: str | None) -> str:
+        """Returns a Unix socket's address. Any local user can reach an abstract one, and so get past the
+        check of client certificates. One with a `private_name` lies in the server's own folder instead."""
+        if private_name is None:
+            name = f"hotserve-grpc/{secrets.token_hex(16)}"
+            self._server.add_insecure_port(f"unix-abstract:{name}")
+            return name
+        folder = Path(self._config.state_folder, "sockets")
+        folder.mkdir(0o700, exist_ok=True)
+        path = (
+            f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{private_name}"  # an address has 107 bytes at most
         )
-        self._server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(
-                    service, {name: uploads.guard(handler) for name, handler in methods.items()}
-                )
-                for service, methods in services.items()
-            ]
-        )
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            [*services, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
-        self._server.add_insecure_port(f"unix-abstract:{self.address}")
-        for listener in config.listeners:
-            if listener.role == role and listener.grpc_only:
-                host = f"[{listener.host}]" if ":" in listener.host else listener.host
-                self._server.add_insecure_port(f"{host}:{listener.port}")
+        self._server.add_insecure_port(f"unix:{path}")
+        return path
 
     async def start(self) -> None:
         await self._server.start()
@@ -64,3 +89,51 @@ class GrpcServer:
 
     def report_readiness(self, ready: bool) -> None:
         self._health.report(ready)
+
+
+def _options(config: ServerConfig) -> list[tuple[str, int]]:
+    limits = config.limits
+    return [
+        ("grpc.max_receive_message_length", min(limits.max_body_bytes, 2**31 - 1)),
+        ("grpc.max_send_message_length", -1),
+        # Between these two, grpcio would refuse at random.
+        ("grpc.max_metadata_size", MAX_HEAD_BYTES),
+        ("grpc.absolute_max_metadata_size", MAX_HEAD_BYTES),
+        # Left to itself, grpcio widens the window until whole messages arrive unasked.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+        ("grpc.http2.max_frame_size", _WINDOW_BYTES),
+        ("grpc.enable_channelz", 0),  # statistics on every call, which nothing reads
+        ("grpc.so_reuseport", 1),  # every gateway listens on the same ports
+        ("grpc.max_allowed_incoming_connections", connection_limit(limits)),
+        ("grpc.server_handshake_timeout_ms", int(2000 * limits.stall_seconds)),
+        ("grpc.max_connection_idle_ms", _IDLE_MILLISECONDS),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ]
+
+
+def _reflection(names: list[str]) -> Endpoints:
+    handler = grpc.stream_stream_rpc_method_handler(
+        reflection.aio.ReflectionServicer(names).ServerReflectionInfo,
+        reflection_pb2.ServerReflectionRequest.FromString,
+        reflection_pb2.ServerReflectionResponse.SerializeToString,
+    )
+    return Endpoints(
+        grpc={reflection.SERVICE_NAME: {"ServerReflectionInfo": handler}}, right=lambda _: "predict"
+    )
+
+
+def _credentials(identity: "Renewed[Identity]") -> grpc.ServerCredentials:
+    given = identity.current
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(given.key, given.chain)], given.client_ca)
+
+    def renewed() -> grpc.ServerCertificateConfiguration | None:
+        """grpcio asks before each handshake."""
+        nonlocal given
+        before, given = given, identity.current
+        return None if given is before else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), renewed, given.client_ca is not None)

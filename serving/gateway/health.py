@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from serving.core.dialect import HttpEndpoint, HttpExchange
+from serving.core.dialect import Endpoints, HttpExchange
 from serving.core.errors import ServingError
 from serving.gateway.exchange import PLAIN_TEXT
 
@@ -20,5 +20,6 @@ class _Check:
         exchange.respond(400, PLAIN_TEXT, [f"{error}\n".encode()])
 
 
-def health_endpoints(is_ready: Callable[[], bool]) -> dict[bytes, HttpEndpoint]:
-    return {b"/v2/health/live": _Check(lambda: True), b"/v2/health/ready": _Check(is_ready)}
+def health_endpoints(is_ready: Callable[[], bool]) -> Endpoints:
+    checks = {b"/v2/health/live": _Check(lambda: True), b"/v2/health/ready": _Check(is_ready)}
+    return Endpoints(checks, right=lambda _: "probe")

@@ -2,13 +2,22 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import cast
 
 from serving.channel.sockets import connect_to
 from serving.gateway.connections import Connections
-from serving.gateway.stream import SCRATCH, Stream
+from serving.gateway.exchange import PLAIN_TEXT
+from serving.gateway.stream import SCRATCH
+from serving.gateway.tls import TLS_PREFIX
+
+NewProtocol = Callable[[], asyncio.BufferedProtocol]
 
 _HTTP2_PREFACE = b"PRI "
+_NO_ROOM = (
+    b"HTTP/1.1 503 Service Unavailable\r\n" + PLAIN_TEXT + b"connection: close\r\n\r\n"
+    b"the server has too many busy connections (--max_connections); connect again later\n"
+)
 
 
 class Sniffer(asyncio.BufferedProtocol):
@@ -17,8 +26,8 @@ class Sniffer(asyncio.BufferedProtocol):
     def __init__(
         self,
         connections: Connections,
-        new_http_connection: Callable[[], Stream],
-        by_prefix: Mapping[bytes, Callable[[], Stream]],
+        new_http_connection: NewProtocol,
+        by_prefix: Mapping[bytes, NewProtocol],
         grpc_address: str | None,
     ) -> None:
         self._connections = connections
@@ -27,13 +36,13 @@ class Sniffer(asyncio.BufferedProtocol):
         self._grpc_address = grpc_address
         self._seen = b""
         self._checked = False
+        self._is_refused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        if self._connections.make_room():
-            self._connections.add(self)
-        else:
-            self.abort()
+        # One too many stays only until it has been told so, or until the next one comes.
+        self._has_room = self._connections.make_room()
+        self._connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
@@ -46,7 +55,9 @@ class Sniffer(asyncio.BufferedProtocol):
         size = len(self._seen) + nbytes
         prefixes = (_HTTP2_PREFACE, *self._by_prefix)
         prefix = next((each for each in prefixes if each.startswith(SCRATCH[: min(size, len(each))])), None)
-        if prefix is None:
+        if self._is_refused or not (self._has_room or prefix == TLS_PREFIX):
+            self._refuse(is_http=prefix is None)
+        elif prefix is None:
             self._hand_over(self._new_http_connection(), size)
         elif size < len(prefix):
             self._seen = bytes(SCRATCH[:size])
@@ -59,7 +70,15 @@ class Sniffer(asyncio.BufferedProtocol):
             self._transport.pause_reading()
             self._relaying = asyncio.create_task(self._relay_to_grpc(self._grpc_address))
 
-    def _hand_over(self, connection: Stream, size: int) -> None:
+    def _refuse(self, is_http: bool) -> None:
+        if self._is_refused:
+            return
+        self._is_refused = True
+        if is_http:
+            self._transport.write(_NO_ROOM)
+        self._transport.write_eof()  # closing on unread data would lose the reply
+
+    def _hand_over(self, connection: asyncio.BufferedProtocol, size: int) -> None:
         self._connections.discard(self)
         self._transport.set_protocol(connection)
         connection.connection_made(self._transport)
@@ -69,8 +88,9 @@ class Sniffer(asyncio.BufferedProtocol):
         """grpcio cannot adopt a connection, so its bytes are passed on."""
         client = self._transport
         try:
-            server, _ = await asyncio.get_running_loop().create_unix_connection(
-                lambda: _Relay(client), sock=connect_to(address)
+            connect = partial(asyncio.get_running_loop().create_unix_connection, lambda: _Relay(client))
+            server, _ = await (
+                connect(address) if address.startswith("/") else connect(sock=connect_to(address))
             )
         except OSError:
             client.close()
@@ -83,9 +103,11 @@ class Sniffer(asyncio.BufferedProtocol):
         client.resume_reading()  # only now does uvloop see that the protocol is of the unbuffered kind
         server.write(self._seen)
 
-    def has_stalled(self) -> bool:
-        stalled, self._checked = self._checked, True
-        return stalled
+    def end_if_stalled(self) -> None:
+        """With TLS, this bounds the handshake too."""
+        if self._checked:
+            self.abort()
+        self._checked = True
 
     def abort(self) -> None:
         self._transport.abort()
@@ -137,11 +159,11 @@ class _ClientRelay(_Relay):
         """Asked once grpcio has stopped, when its last replies may still be passing through."""
         return not self._other.is_closing() or self._client.get_write_buffer_size() > 0
 
-    def has_stalled(self) -> bool:
+    def end_if_stalled(self) -> None:
         unsent = self._client.get_write_buffer_size()
-        stalled = unsent > 0 and unsent == self._unsent and not self._progressed
+        if unsent > 0 and unsent == self._unsent and not self._progressed:
+            self.abort()
         self._progressed, self._unsent = False, unsent
-        return stalled
 
     def abort(self) -> None:
         self._client.abort()

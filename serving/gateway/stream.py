@@ -7,6 +7,7 @@ from typing import cast
 
 from serving.channel.arena import SHARE_FROM_BYTES
 from serving.core.dialect import Bytes
+from serving.core.errors import TOO_SLOW, Cancelled, ServingError
 from serving.gateway.bodies import BodyStore
 from serving.gateway.connections import Connections
 
@@ -15,6 +16,7 @@ SCRATCH = memoryview(bytearray(SHARE_FROM_BYTES))
 
 _JOIN_UP_TO_BYTES = 16 << 10
 _LINGER_SECONDS = 30.0
+_MIN_BYTES_PER_SECOND = 1024
 
 
 class Stream(asyncio.BufferedProtocol, ABC):
@@ -22,7 +24,9 @@ class Stream(asyncio.BufferedProtocol, ABC):
         self._bodies = bodies
         self._connections = connections
         self._paused = False
-        self._progressed = True
+        self._progressed = True  # a reply has ended since the last check
+        self._arrived = 0  # bytes since the last check
+        self._checks = 0  # that have found the same request still arriving
         self._unsent = 0  # what the store was told when writing paused; 0 while the client keeps up
         self._unsent_at_last_check = 0
         self._linger: asyncio.TimerHandle | None = None
@@ -83,12 +87,30 @@ class Stream(asyncio.BufferedProtocol, ABC):
             self._transport.write_eof()
             self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.abort)
 
-    def has_stalled(self) -> bool:
-        unsent = self._transport.get_write_buffer_size()
-        progressed = self._progressed or unsent != self._unsent_at_last_check
-        self._progressed, self._unsent_at_last_check = False, unsent
-        # Rest between requests is no stall: closing then could cross with the client's next request.
-        return bool(unsent or self._is_receiving) and not progressed and not self._is_answering
+    def end_if_stalled(self) -> None:
+        """Rest between requests is no stall: closing then could cross with the client's next request."""
+        unsent, arrived, replied = self._transport.get_write_buffer_size(), self._arrived, self._progressed
+        is_read = unsent != self._unsent_at_last_check
+        self._unsent_at_last_check, self._arrived, self._progressed = unsent, 0, False
+        is_owed = self._is_receiving and not (self._is_answering or unsent or self._linger)
+        self._checks = (1 if replied else self._checks + 1) if is_owed else 0
+        if unsent and not (is_read or replied or self._is_answering):
+            self.abort()
+        elif self._checks > 1:
+            self._judge_pace(arrived)
+
+    def _judge_pace(self, arrived: int) -> None:
+        limits = self._connections.limits
+        if arrived < _MIN_BYTES_PER_SECOND * limits.stall_seconds:
+            reason = f"the request arrives at under {_MIN_BYTES_PER_SECOND} bytes a second"
+            self._turn_away(Cancelled(reason, TOO_SLOW))
+        elif (self._checks - 1) * limits.stall_seconds >= limits.upload_seconds:
+            reason = f"the request took over {limits.upload_seconds:g} s to arrive"
+            self._turn_away(Cancelled(reason, TOO_SLOW))
+
+    def _turn_away(self, error: ServingError) -> None:
+        """Tells the client why, if the protocol has a way."""
+        self.abort()
 
     def abort(self) -> None:
         self._transport.abort()

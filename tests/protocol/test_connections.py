@@ -29,6 +29,7 @@ def test_stalled_connections_are_closed_and_resting_ones_are_not(own_echo):
         assert deaf.stream.read(12) == b"HTTP/1.1 200"
         for wire, sent in zip(stalled, stalls, strict=True):
             wire.send(sent)
+        assert [wire.reply().status for wire in stalled[2:5]] == [400, 408, 408]
         assert all(wire.has_ended() for wire in stalled)
         wait_until(lambda: not any(wire.is_held_by(own_echo.gateway) for wire in (deaf, deaf_brpc)))
         resting_brpc.send(frame(proto_body(floats(3))))

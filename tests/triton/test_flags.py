@@ -41,9 +41,9 @@ def test_a_real_command_line_is_understood(repository):
 @pytest.mark.parametrize(
     ("flag", "words"),
     [
-        ("--grpc-use-ssl=1", "would not be encrypted"),
-        ("--http-restricted-api=model-repository:key=value", "open to all"),
-        ("--grpc-restricted-protocol=health:key=value", "open to all"),
+        ("--grpc-use-ssl=1", "needs --grpc-server-cert and --grpc-server-key"),
+        ("--http-restricted-api=model-repository:key", "has the form KIND"),
+        ("--grpc-restricted-protocol=wealth:key=value", "knows no 'wealth'"),
         ("--load-model=m", "needs --model-control-mode=explicit"),
         ("--model-repository=s3://bucket/models", "hotserve monitor"),
         ("--model-repository=missing", "takes a folder"),

@@ -6,6 +6,7 @@ from functools import partial
 
 from google.protobuf.message import DecodeError
 
+from serving.core.access import Headers
 from serving.core.dialect import VERSION_HEADER, Bytes, FramedExchange
 from serving.core.errors import InvalidRequest, ServingError, quote
 from serving.core.request import Predictor
@@ -31,6 +32,13 @@ class BaiduStd:
     def body_size(self, header: bytes) -> int | None:
         magic, size, envelope = _HEADER.unpack(header)
         return size if magic == _MAGIC and envelope <= min(size, self.envelope_bytes) else None
+
+    def credentials(self, exchange: FramedExchange) -> Headers:
+        meta = _open(exchange)[0] or Meta()
+        headers = {name.lower().encode(): text.encode() for name, text in _texts(meta)}
+        if meta.authentication_data:
+            headers[b"authorization"] = b"Bearer " + meta.authentication_data
+        return headers
 
     def handle(self, exchange: FramedExchange) -> None:
         meta, rest = _open(exchange)
@@ -86,6 +94,12 @@ def _open(exchange: FramedExchange) -> tuple[Meta | None, memoryview]:
         return Meta.FromString(bytes(body[:size])), body[size:]
     except DecodeError:
         return None, body
+
+
+def _texts(meta: Meta) -> list[tuple[str, str]]:
+    """proto2 gives bytes for a string that is not UTF-8, and then cannot look it up."""
+    names = [name for name in meta.user_fields if isinstance(name, str)]
+    return [(name, text) for name in names if isinstance(text := meta.user_fields[name], str)]
 
 
 def _unknown_target(request: RequestMeta) -> tuple[int, str] | None:

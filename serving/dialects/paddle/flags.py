@@ -3,12 +3,14 @@
 import argparse
 from typing import Any, get_args
 
+from serving.core.admission import add_admission_flags
 from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.fleet import SwapMode
 from serving.core.observation import add_observation_flags
 from serving.core.options import EngineName, Precision
 from serving.core.policy import add_policy_flags
+from serving.core.security import add_security_flags
 
 # Accepted, with nothing left to do. The value is how many arguments each takes.
 IDLE_FLAGS: dict[str, int] = {
@@ -24,6 +26,8 @@ _OWN_FLAGS = (
     *("--name", "--host", "--grpc_port", "--gateways", "--busy_poll_ms", "--engine", "--swap"),
     *("--max_queue", "--request_timeout", "--run_timeout", "--load_timeout"),
     *("--max_drift", "--probation", "--canary", "--keep_versions"),
+    *("--tls_cert", "--tls_key", "--tls_client_ca", "--token_file", "--admin_token_file"),
+    *("--max_connections", "--stop_delay", "--metrics_host", "--metrics_port"),
 )
 
 _VENDOR = "hotserve runs on CPUs and NVIDIA GPUs only"
@@ -117,6 +121,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
 
     add_policy_flags(parser, "_")
     add_observation_flags(parser, "_")
+    add_security_flags(parser, "_")
 
     group = parser.add_argument_group("Paddle on a GPU")
     flag("--gpu_multi_stream", "a CUDA stream for each lane", action="store_true")
@@ -138,6 +143,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
         default=limits.run_timeout,
     )
     flag("--load_timeout", "seconds to load and vet a version", type=seconds, default=limits.load_timeout)
+    add_admission_flags(group, "_")
     flag("--enable_prometheus", "serve /metrics on 127.0.0.1", action="store_true")
     flag("--prometheus_port", "its port", type=port, default=19393)
 

@@ -1,5 +1,6 @@
 """GeneralModelService's endpoints, and its calls over HTTP and gRPC."""
 
+from serving.core.access import challenge
 from serving.core.dialect import Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
 from serving.core.grpc_exchange import GrpcExchange, exchange_method
@@ -28,7 +29,7 @@ class _HttpInference(Inference):
 
 def _refuse_over_http(exchange: HttpExchange, error: ServingError) -> None:
     status = STATUSES[type(error)]
-    exchange.respond(status.http, _ERROR_HEAD % status.brpc, [f"{error}\n".encode()])
+    exchange.respond(status.http, _ERROR_HEAD % status.brpc + challenge(error), [f"{error}\n".encode()])
 
 
 class _GrpcInference(Inference):
@@ -78,4 +79,5 @@ def endpoints(backend: Backend, role: str) -> Endpoints:
         http=dict.fromkeys(paths, service),
         grpc={} if role == "http" else {SERVICE.full_name: dict.fromkeys(METHODS, handler)},
         framings=[BaiduStd(predictor, model)],
+        right=lambda _: "predict",
     )

@@ -12,6 +12,7 @@ from serving.core.fleet import Slots, SwapMode
 from serving.core.observation import read_observation
 from serving.core.options import EngineOptions
 from serving.core.policy import read_policy
+from serving.core.security import read_security
 from serving.dialects.paddle.flags import build_parser as build_parser
 from serving.machine import (
     absolute,
@@ -99,15 +100,18 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         busy_poll_seconds=(default_busy_poll_ms(on_gpu) if flags.busy_poll_ms is None else flags.busy_poll_ms)
         / 1000,
         cache_bytes=flags.request_cache_size,
+        stop_delay=flags.stop_delay,
         limits=Limits(
             max_body_bytes=max(flags.max_body_size, _MIN_BODY_BYTES),
             max_queue=flags.max_queue,
+            max_connections=flags.max_connections,
             request_timeout=flags.request_timeout,
             run_timeout=flags.run_timeout,
             load_timeout=flags.load_timeout,
         ),
         policy=read_policy(flags),
         observation=read_observation(flags),
+        security=read_security(flags),
     )
 
 

@@ -9,6 +9,8 @@ ANSWERED = "answered"  # the handler gave its own status and body, in the reply 
 
 _CORE_STATUSES: dict[type, tuple[int, str]] = {
     errors.InvalidRequest: (400, "BadRequestException"),
+    errors.Unauthenticated: (401, "InvalidKeyException"),
+    errors.Forbidden: (403, "InvalidKeyException"),
     errors.NotFound: (404, "ModelNotFoundException"),
     errors.TooLarge: (413, "RequestTooLargeException"),
     errors.Unavailable: (503, "ServiceUnavailableException"),
@@ -23,6 +25,8 @@ class Fault(NamedTuple):
 
 
 def fault_of(error: ServingError) -> Fault:
+    if error.code == errors.TOO_SLOW:
+        return Fault(408, "RequestTimeoutException", str(error))
     status, _, kind = error.code.partition(" ")
     if status.isdigit():
         return Fault(int(status), kind, str(error))

@@ -2,10 +2,12 @@
 
 import argparse
 
+from serving.core.admission import add_admission_flags
 from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.observation import add_observation_flags
 from serving.core.policy import add_policy_flags
+from serving.core.security import add_security_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +28,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--cpp-log-config", metavar="FILE", help="not honoured")
     flag("--plugins-path", "--ppath", action=Refuse, const="plugins are Java", help=argparse.SUPPRESS)
 
-    flag = parser.add_argument_group("hotserve's own").add_argument
+    group = parser.add_argument_group("hotserve's own")
+    flag = group.add_argument
     flag("--port", type=between(int, 1, 65535), help="with --stop: the inference port of the server to stop")
     flag("--gateways", type=between(int, 1, 64), help="processes that speak to clients (default: by cores)")
     flag(
@@ -41,5 +44,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for a request, its wait included (default: five times default_response_timeout)",
     )
+    add_admission_flags(group, "-")
     add_policy_flags(parser, "-")
     add_observation_flags(parser, "-")
+    add_security_flags(parser, "-")

@@ -10,9 +10,11 @@ from collections.abc import Callable, Coroutine
 
 import msgspec
 
+from serving.core.access import Headers
 from serving.core.dialect import Backend
 from serving.core.errors import ServingError, Unavailable, unforeseen
 from serving.core.request import Response
+from serving.core.tokens import bearer_token
 from serving.dialects.torchserve.errors import refusal
 from serving.dialects.torchserve.messages import Answer, Notice, Question, Spent, Tally, Wake
 from serving.dialects.torchserve.settings import read_settings
@@ -52,19 +54,16 @@ class Front:
     @property
     def is_healthy(self) -> bool:
         """As in TorchServe, a worker that is loading counts as healthy: requests wait for it."""
-        return self.notice.is_healthy and not self.backend.stopping.is_set()
+        return self.notice.is_healthy and not self.backend.is_leaving
 
     def new_id(self) -> str:
         """A UUID, at a tenth of the cost."""
         return f"{self._id_prefix}{next(self._ids):012x}"
 
-    def check_key(self, kind: str, authorization: bytes) -> None:
-        if self.needs_keys:
-            key = self.notice.keys.get(kind)
-            scheme, _, given = authorization.strip().partition(b" ")
-            is_right = key and hmac.compare_digest(given.strip(), key.secret) and time.time() < key.expires
-            if not (is_right and scheme.lower() == b"bearer"):
-                raise refusal(400, "InvalidKey", _NO_KEY.format(kind))
+    def require_key(self, kind: str, headers: Headers) -> None:
+        key, given = self.notice.keys.get(kind), bearer_token(headers.get(b"authorization", b""))
+        if not (key and hmac.compare_digest(given, key.secret) and time.time() < key.expires):
+            raise refusal(400, "InvalidKey", _NO_KEY.format(kind))
 
     def spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._loop.create_task(work)

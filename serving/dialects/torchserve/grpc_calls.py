@@ -1,4 +1,4 @@
-"""What every gRPC method does: it checks the key and the size, parses, and turns errors into statuses."""
+"""What every gRPC method does: it checks the size, parses, and turns errors into statuses."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
@@ -31,16 +31,15 @@ _CODES = {
 
 
 class Methods:
-    """Makes the methods of a service that needs this kind of key."""
+    """Makes the methods of a service of the inference or the management API."""
 
-    def __init__(self, front: Front, key_kind: str) -> None:
+    def __init__(self, front: Front, api: str) -> None:
         self._front = front
-        self._key_kind = key_kind
+        self._api = api
 
     def unary(self, kind: type[M], answer: Callable[[M, Context], Awaitable[Message]]) -> Handler:
         async def handle(body: bytes, context: Context) -> bytes:
             try:
-                self._check_key(context)
                 return (await answer(self.parse(kind, body), context)).SerializeToString()
             except ServingError as error:
                 self._fail(context, error)
@@ -53,7 +52,6 @@ class Methods:
 
         async def handle(bodies: AsyncIterator[bytes], context: Context) -> None:
             try:
-                self._check_key(context)
                 async for reply in answer(bodies):
                     await context.write(reply.SerializeToString())
             except ServingError as error:
@@ -73,16 +71,11 @@ class Methods:
         status, kind, message = fault_of(error)
         usual = grpc.StatusCode.FAILED_PRECONDITION if status < 500 else grpc.StatusCode.INTERNAL
         code = _CODES.get(status, usual)
-        if kind == "InvalidKeyException":
+        if kind == "InvalidKeyException" and status == 400:
             code = grpc.StatusCode.PERMISSION_DENIED
-        elif kind.startswith("Model") and self._key_kind == "inference":  # as TorchServe's clients expect
+        elif kind.startswith("Model") and self._api == "inference":  # as TorchServe's clients expect
             code = grpc.StatusCode.INTERNAL
         return code, f"{message.encode()[:MAX_GRPC_DETAILS].decode(errors='ignore')}\n{kind}"
-
-    def _check_key(self, context: Context) -> None:
-        if self._front.needs_keys:
-            given = dict(context.invocation_metadata() or ()).get("authorization", "")
-            self._front.check_key(self._key_kind, given.encode(errors="replace"))
 
     def _fail(self, context: Context, error: ServingError) -> None:
         code, details = self.status(error)

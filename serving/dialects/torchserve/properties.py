@@ -57,9 +57,13 @@ class Properties(Struct):
     metrics_config: str = ""
     model_metrics_auto_detect: bool = True
     disable_system_metrics: bool = False
-    # Read only to be refused.
     enable_grpc_ssl: bool = False
-    plugins_path: str = ""
+    certificate_file: str = ""
+    private_key_file: str = ""
+    keystore: str = ""
+    keystore_pass: str = ""
+    keystore_type: str = "PKCS12"
+    plugins_path: str = ""  # read only to be refused
 
 
 def read_properties(flags: argparse.Namespace) -> tuple[Properties, list[str]]:

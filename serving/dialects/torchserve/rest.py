@@ -1,9 +1,10 @@
-"""What every HTTP endpoint does: it checks the key and the size, and answers in TorchServe's form."""
+"""What every HTTP endpoint does: it checks the size, and answers in TorchServe's form."""
 
 import logging
 from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qsl
 
+from serving.core.access import challenge
 from serving.core.dialect import Bytes, HttpExchange
 from serving.core.errors import ServingError, TooLarge, unforeseen
 from serving.dialects.torchserve.errors import fault_of
@@ -56,7 +57,8 @@ class Rest:
         if isinstance(error, TooLarge) and "body" in str(error):  # the transport names a flag that we lack
             error = self.too_large()
         fault = fault_of(error)
-        self.send_json(exchange, fault._asdict(), fault.code, request_id)
+        body = f"{pretty(fault._asdict())}\n".encode()
+        self.send(exchange, fault.code, _JSON + challenge(error), body, request_id)
 
     def too_large(self) -> TooLarge:
         return TooLarge(
@@ -91,10 +93,10 @@ class Rest:
 class Endpoint:
     method = b""
 
-    def __init__(self, rest: Rest, key_kind: str | None, action: Action) -> None:
+    def __init__(self, rest: Rest, action: Action) -> None:
         self.refuse = rest.refuse
         self._rest = rest
-        self._key_kind = key_kind if rest.front.needs_keys else None
+        self._hides_key = rest.front.needs_keys  # from handlers, which are given the headers
         self._action = action
         self._max_bytes = rest.front.properties.max_request_size
         self._takes_preflights = bool(rest.front.properties.cors_allowed_origin)
@@ -105,8 +107,8 @@ class Endpoint:
             if self._takes_preflights and exchange.method == b"OPTIONS" and b"origin" in headers:
                 self._rest.send(exchange, 200, b"", b"")  # a browser sends no key with these
                 return
-            if self._key_kind:
-                self._rest.front.check_key(self._key_kind, headers.pop(b"authorization", b""))
+            if self._hides_key:
+                headers.pop(b"authorization", None)
             if len(exchange.body) > self._max_bytes:
                 raise self._rest.too_large()
             self._action(exchange)

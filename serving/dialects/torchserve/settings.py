@@ -10,8 +10,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from serving.core.config import Limits, Listener, ServerConfig
+from serving.core.extras import advice
 from serving.core.observation import read_observation
 from serving.core.policy import read_policy
+from serving.core.security import Security, read_security
+from serving.dialects.torchserve.access import settle_keys, tls_for
 from serving.dialects.torchserve.flags import add_flags
 from serving.dialects.torchserve.messages import Register
 from serving.dialects.torchserve.model_config import ModelConfig
@@ -21,7 +24,6 @@ from serving.machine import absolute, default_busy_poll_ms, default_gateways, st
 DEFAULT_PORT = 8080
 
 _MIN_BODY_BYTES = 256 << 20  # a gateway holds twice this in all, so `max_request_size` is checked apart
-_NO_TLS = "TLS is not supported; end it in a proxy in front of the server"
 
 Listed = dict[str, dict[str, ModelConfig]]  # by name, then version
 
@@ -65,11 +67,15 @@ def _home() -> str:
 def server_config(flags: argparse.Namespace) -> ServerConfig:
     """Raises `ValueError`, with a message for the user."""
     if importlib.util.find_spec("ts") is None:
-        raise ValueError("handlers need TorchServe's Python package: pip install '.[torchserve]'")
+        raise ValueError(f"handlers need TorchServe's Python package; {advice('torchserve')}")
     if flags.port is not None:
         raise ValueError("--port is for --stop; set inference_address in config.properties")
     properties, ignored = read_properties(flags)
     _check(properties)
+    security = read_security(flags)
+    settle_keys(properties, security)
+    listeners = _listeners(properties, security)
+    properties.keystore_pass = ""  # only gateways need it
     properties.model_store = str(absolute(properties.model_store))
     properties.workflow_store = str(absolute(properties.workflow_store or properties.model_store))
     properties.metrics_config = properties.metrics_config and str(absolute(properties.metrics_config))
@@ -86,7 +92,6 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     settings = Settings(
         properties, at_start, snapshot | listed, not flags.ncs, str(absolute("key_file.json")), ignored
     )
-    listeners = _listeners(properties)
     gpus = visible_gpus()[: properties.number_of_gpu]
     return ServerConfig(
         dialect="torchserve",
@@ -98,13 +103,16 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         gateways=flags.gateways or default_gateways(bool(gpus)),
         gpus=gpus,
         busy_poll_seconds=default_busy_poll_ms(bool(gpus)) / 1000,
+        stop_delay=flags.stop_delay,
         limits=Limits(
             max_body_bytes=max(properties.max_request_size, _MIN_BODY_BYTES),
             max_queue=flags.max_queue,
+            max_connections=flags.max_connections,
             request_timeout=flags.request_timeout or 5 * (properties.default_response_timeout or 120),
         ),
         policy=read_policy(flags),
         observation=read_observation(flags),
+        security=security,
     )
 
 
@@ -120,8 +128,6 @@ def _check(properties: Properties) -> None:
             raise ValueError(f"--{kind}-store {store} is not a folder")
     if properties.metrics_config and not absolute(properties.metrics_config).is_file():
         raise ValueError(f"metrics_config {properties.metrics_config} is not a file")
-    if properties.enable_grpc_ssl:
-        raise ValueError(f"enable_grpc_ssl: {_NO_TLS}")
     if properties.plugins_path:
         raise ValueError("plugins_path is not supported: plugins are Java")
     try:
@@ -137,18 +143,27 @@ def _named_model(entry: str) -> Register:
     return Register(found[2], found[1] or "")
 
 
-def _listeners(properties: Properties) -> tuple[Listener, ...]:
+def _listeners(properties: Properties, security: Security) -> tuple[Listener, ...]:
     """The inference port first."""
-    inference = _http_listener("inference", properties.inference_address)
-    management = _http_listener("management", properties.management_address)
+
+    def http(role: str) -> Listener:
+        listener = _http_listener(role, address := getattr(properties, f"{role}_address"))
+        if urlsplit(address).scheme == "http":
+            return listener
+        return msgspec.structs.replace(listener, tls=tls_for(f"{role}_address", properties, security))
+
+    inference, management = http("inference"), http("management")
     listeners = [inference, management]
     if (inference.host, inference.port) == (management.host, management.port):
+        if inference.tls != management.tls:
+            raise ValueError("inference_address and management_address share a port, so both need https")
         listeners = [msgspec.structs.replace(inference, role="inference+management")]
     if properties.enable_metrics_api:
-        listeners.append(_http_listener("metrics", properties.metrics_address))
+        listeners.append(http("metrics"))
+    grpc_tls = tls_for("enable_grpc_ssl", properties, security) if properties.enable_grpc_ssl else None
     for role in ("grpc_inference", "grpc_management"):
         host, port = getattr(properties, f"{role}_address"), getattr(properties, f"{role}_port")
-        listeners.append(Listener(role, host, port, ("torchserve",), grpc_only=True))
+        listeners.append(Listener(role, host, port, ("torchserve",), grpc_only=True, tls=grpc_tls))
     ports = [listener.port for listener in listeners]
     if len(set(ports)) < len(ports) or not all(0 < port < 65536 for port in ports):
         raise ValueError(f"the ports must differ, and run from 1 to 65535; they are {ports}")
@@ -157,8 +172,7 @@ def _listeners(properties: Properties) -> tuple[Listener, ...]:
 
 def _http_listener(role: str, address: str) -> Listener:
     parts = urlsplit(address)
-    if parts.scheme == "https":
-        raise ValueError(f"{role}_address {address}: {_NO_TLS}")
-    if parts.scheme != "http" or not parts.hostname:
-        raise ValueError(f"{role}_address {address} must have the form http://HOST:PORT")
-    return Listener(role, parts.hostname, parts.port or 80, ("torchserve",))
+    usual_port = {"http": 80, "https": 443}.get(parts.scheme)
+    if not usual_port or not parts.hostname:
+        raise ValueError(f"{role}_address {address} must have the form http://HOST:PORT, or https://")
+    return Listener(role, parts.hostname, parts.port or usual_port, ("torchserve",))

@@ -4,10 +4,12 @@ import argparse
 import re
 from typing import Any
 
+from serving.core.admission import add_admission_flags
 from serving.core.arguments import Refuse, between
 from serving.core.config import Limits
 from serving.core.observation import add_observation_flags
 from serving.core.policy import add_policy_flags
+from serving.core.security import add_security_flags
 
 DEFAULT_PORT = 8000
 
@@ -18,7 +20,7 @@ _IDLE_FLAGS = """
     grpc-http2-max-pings-without-data grpc-http2-min-recv-ping-interval-without-data
     grpc-infer-allocation-pool-size grpc-infer-response-compression-level grpc-infer-thread-count
     grpc-keepalive-permit-without-calls grpc-keepalive-time grpc-keepalive-timeout grpc-max-connection-age
-    grpc-max-connection-age-grace grpc-max-response-pool-size grpc-root-cert grpc-server-cert grpc-server-key
+    grpc-max-connection-age-grace grpc-max-response-pool-size
     host-policy http-thread-count log-error log-info log-warning metrics-config metrics-interval-ms
     min-supported-compute-capability model-load-gpu-limit model-load-retry-count model-load-thread-count
     pinned-memory-pool-byte-size rate-limit rate-limit-resource repoagent-directory reuse-grpc-port
@@ -26,16 +28,7 @@ _IDLE_FLAGS = """
     trace-file trace-level trace-log-frequency trace-rate vertex-ai-default-model vertex-ai-port
     vertex-ai-thread-count
 """
-_PROXY = "put a proxy in front of the server"
-_REFUSED_FLAGS = {
-    "--http-restricted-api": f"the calls would be open to all; {_PROXY}",
-    "--grpc-restricted-protocol": f"the calls would be open to all; {_PROXY}",
-}
-_REFUSED_IF_TRUE = {
-    "--grpc-use-ssl": f"the port would not be encrypted; {_PROXY}",
-    "--grpc-use-ssl-mutual": f"the port would not be encrypted; {_PROXY}",
-    "--model-namespacing": "give the models different names",
-}
+_REFUSED_IF_TRUE = {"--model-namespacing": "give the models different names"}
 
 
 def _boolean(text: str) -> bool:
@@ -117,6 +110,16 @@ def build_parser(program: str) -> argparse.ArgumentParser:
 
     add_policy_flags(parser, "-")
     add_observation_flags(parser, "-")
+    add_security_flags(parser, "-")
+
+    group = parser.add_argument_group("Triton's own access control")
+    switch("--grpc-use-ssl", "TLS on the gRPC port alone", False)
+    switch("--grpc-use-ssl-mutual", "the same, and clients need a certificate", False)
+    flag("--grpc-server-cert", "its certificate", metavar="FILE")
+    flag("--grpc-server-key", "its key", metavar="FILE")
+    flag("--grpc-root-cert", "the authorities of its clients", metavar="FILE")
+    for name in ("--http-restricted-api", "--grpc-restricted-protocol"):
+        repeated(name, "these kinds of call need this header", "KIND[,KIND]:HEADER=VALUE")
 
     group = parser.add_argument_group("limits and logs")
     flag("--gateways", "processes that speak to clients (default: by the cores)", type=between(int, 1, 64))
@@ -126,6 +129,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     flag("--request-timeout", "seconds for a request", type=seconds, default=limits.request_timeout)
     flag("--run-timeout", "seconds for one run, or its worker goes", type=seconds, default=limits.run_timeout)
     flag("--load-timeout", "seconds to load and vet a version", type=seconds, default=limits.load_timeout)
+    add_admission_flags(group, "-")
     flag("--exit-timeout-secs", "for accepted requests, at a stop", type=between(float, 0), default=30)
     flag("--log-verbose", "above 0, Python models' log_verbose is shown", type=_verbosity, default=0)
     flag("--log-file", "append the log to this file", metavar="FILE")
@@ -133,8 +137,6 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     parser.set_defaults(idle=[])
     for name in _IDLE_FLAGS.split():
         parser.add_argument(f"--{name}", action=_Idle, help=argparse.SUPPRESS)
-    for name, reason in _REFUSED_FLAGS.items():
-        parser.add_argument(name, action=Refuse, nargs="*", const=reason, help=argparse.SUPPRESS)
     for name, reason in _REFUSED_IF_TRUE.items():
         parser.add_argument(name, action=_RefuseIfTrue, type=_boolean, const=reason, help=argparse.SUPPRESS)
     return parser

@@ -9,9 +9,12 @@ import msgspec
 from serving.core.config import Limits, Listener, ServerConfig
 from serving.core.observation import read_observation
 from serving.core.policy import read_policy
+from serving.core.security import Security, read_security
+from serving.core.tls import Tls, check_tls
 from serving.dialects.triton.config import Options
 from serving.dialects.triton.flags import DEFAULT_PORT as DEFAULT_PORT
 from serving.dialects.triton.flags import build_parser as build_parser
+from serving.dialects.triton.restrictions import GRPC_PREFIX, Restrictions, read_restrictions
 from serving.machine import (
     absolute,
     default_busy_poll_ms,
@@ -40,6 +43,8 @@ class Settings(msgspec.Struct, frozen=True):
     allow_client_code: bool
     http_header_pattern: str
     grpc_header_pattern: str
+    http_restrictions: Restrictions
+    grpc_restrictions: Restrictions
     log_verbose: int
     allow_cpu_metrics: bool
     allow_gpu_metrics: bool
@@ -59,6 +64,9 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
     gpus = () if flags.device == "cpu" else visible_gpus()
     cache_bytes = _cache_bytes(flags)
     batch_size, idle_keys = _backend_config(flags.backend_config)
+    security = read_security(flags)
+    grpc_tls = _grpc_tls(flags, security)
+    idle_keys += _idle_certificates(flags)
     settings = Settings(
         repositories=_repositories(flags.model_repository),
         options=Options(
@@ -82,6 +90,10 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         allow_client_code=flags.allow_client_code,
         http_header_pattern=flags.http_header_forward_pattern,
         grpc_header_pattern=flags.grpc_header_forward_pattern,
+        http_restrictions=read_restrictions("--http-restricted-api", flags.http_restricted_api),
+        grpc_restrictions=read_restrictions(
+            "--grpc-restricted-protocol", flags.grpc_restricted_protocol, GRPC_PREFIX
+        ),
         log_verbose=flags.log_verbose,
         allow_cpu_metrics=flags.allow_cpu_metrics,
         allow_gpu_metrics=flags.allow_gpu_metrics,
@@ -92,7 +104,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         dialect="triton",
         settings=msgspec.msgpack.encode(settings),
         port=flags.http_port if flags.allow_http else flags.grpc_port,
-        listeners=_listeners(flags),
+        listeners=_listeners(flags, grpc_tls),
         state_folder=str(state_folder(flags.http_port if flags.allow_http else flags.grpc_port)),
         home=server_home(),
         gateways=flags.gateways or default_gateways(bool(gpus)),
@@ -100,15 +112,18 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         cache_bytes=cache_bytes,
         busy_poll_seconds=busy_poll_ms / 1000,
         drain_seconds=flags.exit_timeout_secs,
+        stop_delay=flags.stop_delay,
         limits=Limits(
             max_body_bytes=flags.http_max_input_size,
             max_queue=flags.max_queue,
+            max_connections=flags.max_connections,
             request_timeout=flags.request_timeout,
             run_timeout=flags.run_timeout,
             load_timeout=flags.load_timeout,
         ),
         policy=read_policy(flags),
         observation=read_observation(flags),
+        security=security,
     )
 
 
@@ -123,13 +138,36 @@ def _repositories(paths: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(absolute(path)) for path in paths))
 
 
-def _listeners(flags: argparse.Namespace) -> tuple[Listener, ...]:
+def _grpc_tls(flags: argparse.Namespace, security: Security) -> Tls | None:
+    if not (flags.grpc_use_ssl or flags.grpc_use_ssl_mutual):
+        return None
+    if not (flags.grpc_server_cert and flags.grpc_server_key):
+        raise ValueError("--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key")
+    if flags.grpc_use_ssl_mutual and not flags.grpc_root_cert:
+        raise ValueError("--grpc-use-ssl-mutual needs --grpc-root-cert")
+    usual_ca = security.tls.client_ca if security.tls else None
+    client_ca = flags.grpc_root_cert if flags.grpc_use_ssl_mutual else usual_ca
+    return check_tls(Tls(flags.grpc_server_cert, flags.grpc_server_key, client_ca))
+
+
+def _idle_certificates(flags: argparse.Namespace) -> list[str]:
+    """As in Triton, they turn nothing on by themselves."""
+    is_on = flags.grpc_use_ssl or flags.grpc_use_ssl_mutual
+    unused = {
+        "--grpc-server-cert": flags.grpc_server_cert and not is_on,
+        "--grpc-server-key": flags.grpc_server_key and not is_on,
+        "--grpc-root-cert": flags.grpc_root_cert and not flags.grpc_use_ssl_mutual,
+    }
+    return [name for name, is_unused in unused.items() if is_unused]
+
+
+def _listeners(flags: argparse.Namespace, grpc_tls: Tls | None) -> tuple[Listener, ...]:
     if not (flags.allow_http or flags.allow_grpc):
         raise ValueError("--allow-http and --allow-grpc are both false, so no client could call")
     http_address = flags.http_address or _EVERY_ADDRESS
     every = (
         Listener("http", http_address, flags.http_port, _SPOKEN),
-        Listener("grpc", flags.grpc_address or _EVERY_ADDRESS, flags.grpc_port, _SPOKEN, grpc_only=True),
+        Listener("grpc", flags.grpc_address or _EVERY_ADDRESS, flags.grpc_port, _SPOKEN, True, grpc_tls),
         Listener("metrics", flags.metrics_address or http_address, flags.metrics_port, ("triton",)),
     )
     listeners = tuple(each for each in every if getattr(flags, f"allow_{each.role}"))

@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 
 from serving.core import errors
+from serving.core.access import challenge
 from serving.core.dialect import VERSION_HEADER, Backend, Bytes, Endpoints, HttpExchange
 from serving.core.errors import ServingError
 from serving.core.grpc_exchange import GrpcExchange, exchange_method
@@ -67,7 +68,7 @@ class _HttpCall(_Call):
     def refuse(self, error: ServingError) -> None:
         status = STATUSES[type(error)]
         fields = {"error": str(error), "code": status.grpc.value[0], "message": str(error), "details": []}
-        self._exchange.respond(status.http, _JSON_HEAD, [orjson.dumps(fields)])
+        self._exchange.respond(status.http, _JSON_HEAD + challenge(error), [orjson.dumps(fields)])
 
 
 class _GrpcCall(_Call):
@@ -116,6 +117,8 @@ class _WrongName(_Service):
 
 
 def endpoints(backend: Backend, role: str) -> Endpoints:
+    if role == "metrics":
+        return Endpoints()
     plan = read_settings(backend.config).plan
     service, other = _Service(backend, plan.model), _WrongName(backend, plan.model)
 
@@ -125,4 +128,6 @@ def endpoints(backend: Backend, role: str) -> Endpoints:
         return service if plan.name in (None, unquote(path.split(b"/")[1])) else other
 
     handler = exchange_method(service.handle_grpc)
-    return Endpoints(find_http=find, grpc={SERVICE.full_name: {"inference": handler}})
+    return Endpoints(
+        find_http=find, grpc={SERVICE.full_name: {"inference": handler}}, right=lambda _: "predict"
+    )

@@ -6,9 +6,11 @@ import grpc
 import orjson
 
 from serving.core import errors
+from serving.core.access import challenge
 from serving.core.dialect import HttpExchange
 from serving.core.errors import InvalidRequest, NotFound, ServingError, quote
 from serving.core.grpc_exchange import shortened
+from serving.dialects.triton.restrictions import RESTRICTED
 
 JSON_HEAD = b"content-type: application/json\r\n"
 
@@ -30,8 +32,12 @@ _BY_CODE = {
 }
 _BY_CODE[errors.QUEUE_TIMEOUT] = _BY_CODE["UNAVAILABLE"]
 _BY_CODE[errors.UNKNOWN_ENCODING] = _BY_CODE["UNSUPPORTED"]
+_BY_CODE[errors.TOO_SLOW] = Status(408, grpc.StatusCode.DEADLINE_EXCEEDED)
+_BY_CODE[RESTRICTED] = Status(403, grpc.StatusCode.UNAVAILABLE)
 _BY_TYPE: dict[type[ServingError], Status] = {
     errors.InvalidRequest: _BY_CODE["INVALID_ARG"],
+    errors.Unauthenticated: Status(401, grpc.StatusCode.UNAUTHENTICATED),
+    errors.Forbidden: Status(403, grpc.StatusCode.PERMISSION_DENIED),
     errors.NotFound: _BY_CODE["NOT_FOUND"],
     errors.TooLarge: Status(400, grpc.StatusCode.RESOURCE_EXHAUSTED),
     errors.Unavailable: _BY_CODE["UNAVAILABLE"],
@@ -59,7 +65,7 @@ def error_json(error: ServingError) -> bytes:
 
 
 def refuse_over_http(exchange: HttpExchange, error: ServingError) -> None:
-    exchange.respond(status_of(error).http, JSON_HEAD, [error_json(error)])
+    exchange.respond(status_of(error).http, JSON_HEAD + challenge(error), [error_json(error)])
 
 
 def refuse_method(exchange: HttpExchange, allowed: bytes) -> None:

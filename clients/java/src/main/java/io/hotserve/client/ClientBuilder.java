@@ -11,8 +11,11 @@ import java.security.cert.Certificate;
 import java.security.cert.CertificateFactory;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
+import javax.net.ssl.KeyManager;
+import javax.net.ssl.KeyManagerFactory;
 import javax.net.ssl.TrustManager;
 import javax.net.ssl.TrustManagerFactory;
 
@@ -30,6 +33,7 @@ public final class ClientBuilder {
   String httpPath = "/GeneralModelService/inference";
   String authorization;
   TrustManager[] trust;
+  KeyManager[] identity;
 
   ClientBuilder(List<String> endpoints) {
     require(!endpoints.isEmpty(), "a client needs an endpoint");
@@ -106,6 +110,29 @@ public final class ClientBuilder {
     }
   }
 
+  /** Shows the certificate in a PKCS12 file to servers that ask for one, and makes TLS the default. */
+  public ClientBuilder identity(Path keystore, char[] password) throws IOException {
+    try (InputStream in = Files.newInputStream(keystore)) {
+      KeyStore store = KeyStore.getInstance("PKCS12");
+      store.load(in, password);
+      boolean hasKey = false;
+      for (String alias : Collections.list(store.aliases())) {
+        hasKey |= store.isKeyEntry(alias);
+      }
+      require(hasKey, keystore + " holds no key");
+      KeyManagerFactory factory = KeyManagerFactory.getInstance(KeyManagerFactory.getDefaultAlgorithm());
+      factory.init(store, password);
+      identity = factory.getKeyManagers();
+      return this;
+    } catch (GeneralSecurityException error) {
+      throw new IOException("cannot read the key in " + keystore, error);
+    }
+  }
+
+  boolean hasCertificates() {
+    return trust != null || identity != null;
+  }
+
   /** Connections open on the first call. */
   public ModelClient build() {
     // Check them all first, so that a bad one leaves nothing open.
@@ -122,12 +149,13 @@ public final class ClientBuilder {
     // Not quoted, since it would hold a password.
     require(!endpoint.contains("@"), "an endpoint cannot hold a user or a password");
     boolean hasScheme = endpoint.contains("://");
-    URI uri = URI.create(hasScheme ? endpoint : (trust == null ? "http://" : "https://") + endpoint);
+    URI uri = URI.create(hasScheme ? endpoint : (hasCertificates() ? "https://" : "http://") + endpoint);
     // URI finds no host in a name with an underscore, as containers often have, but it keeps the authority.
     boolean bare = uri.getAuthority() != null && uri.getPath().matches("/?") && uri.getQuery() == null;
     require(bare && uri.getScheme().matches("https?"), "an endpoint is [http[s]://]host:port, not " + endpoint);
     boolean tls = uri.getScheme().equals("https");
-    require(tls || trust == null, "certificates are given, but " + endpoint + " would not use TLS; write https://");
+    require(
+        tls || !hasCertificates(), "certificates are given, but " + endpoint + " would not use TLS; write https://");
     require(
         authorization == null || tls || hasScheme || uri.getAuthority().matches(LOOPBACK),
         "the token would go to " + endpoint + " in the clear; write https://, or http:// to allow that");

@@ -103,9 +103,14 @@ final class GrpcEndpoint extends Endpoint {
     if (address.getScheme().equals("http")) {
       return InsecureChannelCredentials.create();
     }
-    return settings.trust == null
-        ? TlsChannelCredentials.create()
-        : TlsChannelCredentials.newBuilder().trustManager(settings.trust).build();
+    TlsChannelCredentials.Builder tls = TlsChannelCredentials.newBuilder();
+    if (settings.trust != null) {
+      tls.trustManager(settings.trust);
+    }
+    if (settings.identity != null) {
+      tls.keyManager(settings.identity);
+    }
+    return tls.build();
   }
 
   private static final class Reply extends ClientCall.Listener<Response> {

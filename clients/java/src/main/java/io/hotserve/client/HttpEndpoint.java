@@ -59,7 +59,7 @@ final class HttpEndpoint extends Endpoint {
         .setDefaultConnectionConfig(connections)
         .setMaxConnTotal(settings.concurrency)
         .setMaxConnPerRoute(settings.concurrency);
-    if (settings.trust != null) {
+    if (settings.hasCertificates()) {
       pooling.setTlsSocketStrategy(new DefaultClientTlsStrategy(tls(settings)));
     }
     pool = pooling.build();
@@ -160,7 +160,7 @@ final class HttpEndpoint extends Endpoint {
   private static SSLContext tls(ClientBuilder settings) {
     try {
       SSLContext context = SSLContext.getInstance("TLS");
-      context.init(null, settings.trust, null);
+      context.init(settings.identity, settings.trust, null);
       return context;
     } catch (GeneralSecurityException error) {
       throw new IllegalStateException("this JVM has no TLS", error);

@@ -1,0 +1,82 @@
+"""gRPC methods behind the gate. A call is judged by its metadata, before any message of it is read."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import grpc
+
+from serving.core.access import Headers, OwnCheck
+from serving.core.dialect import Endpoints, GrpcServices
+from serving.core.errors import Forbidden, ServingError
+from serving.gateway.gate import Gate
+from serving.gateway.grpc_uploads import Handler, Uploads, with_one_message
+
+
+class _Method(NamedTuple):
+    handler: Handler
+    require: Callable[[Headers], None] | None
+    unread: Handler | None  # how a probe answers a stranger
+
+
+class GrpcGuard(grpc.GenericRpcHandler):
+    def __init__(
+        self, gate: Gate, offers: Sequence[Endpoints], services: GrpcServices, uploads: Uploads
+    ) -> None:
+        """`offers` give the rights, and `services` the handlers."""
+        own_check, self._status = offers[0].own_check, offers[0].grpc_refusal or _usual_refusal
+        self._require_token = gate.check_for("predict", OwnCheck())
+        self._methods: dict[str, _Method] = {}
+        for offer in offers:
+            for service in offer.grpc:
+                for name, handler in services[service].items():
+                    path = f"/{service}/{name}".encode()
+                    right = offer.right(path)
+                    require = gate.check_for(right, own_check(path) if own_check else OwnCheck())
+                    unread = _unread(handler) if right in ("probe", "open") else None
+                    self._methods[path.decode()] = _Method(uploads.guard(handler), require, unread)
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Handler | None:
+        method = self._methods.get(handler_call_details.method)
+        if method is None:
+            return None
+        headers = {
+            key.encode(): value.encode(errors="replace")
+            for key, value in handler_call_details.invocation_metadata
+            if isinstance(value, str)
+        }
+        try:
+            if method.require:
+                method.require(headers)
+        except ServingError as error:
+            return _refusing(*self._status(error))
+        return method.unread if method.unread and self._is_stranger(headers) else method.handler
+
+    def _is_stranger(self, headers: Headers) -> bool:
+        try:
+            if self._require_token:
+                self._require_token(headers)
+        except ServingError:
+            return True
+        return False
+
+
+def _usual_refusal(error: ServingError) -> tuple[grpc.StatusCode, str]:
+    is_known = isinstance(error, Forbidden)
+    return grpc.StatusCode.PERMISSION_DENIED if is_known else grpc.StatusCode.UNAUTHENTICATED, str(error)
+
+
+def _refusing(code: grpc.StatusCode, details: str) -> Handler:
+    async def refuse(_: object, context: Any) -> None:
+        context.set_code(code)
+        context.set_details(details)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+def _unread(handler: Handler) -> Handler:
+    """Answers as if the message were empty. grpcio would gather all of it, however large."""
+
+    async def nothing(_: object) -> object:
+        return handler.request_deserializer(b"") if handler.request_deserializer else b""
+
+    return with_one_message(handler, nothing)

@@ -1,0 +1,136 @@
+"""A gateway's ports: what each one speaks, behind which checks."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from serving.core.access import OwnCheck
+from serving.core.config import Listener, ServerConfig
+from serving.core.dialect import Endpoints
+from serving.core.tls import Tls
+from serving.gateway.bodies import BodyStore
+from serving.gateway.connections import Connections
+from serving.gateway.framed import FramedConnection
+from serving.gateway.framed_guard import GuardedConnection
+from serving.gateway.gate import Gate
+from serving.gateway.grpc_server import GrpcServer
+from serving.gateway.grpc_uploads import Uploads
+from serving.gateway.http import HttpConnection
+from serving.gateway.http_guard import HttpGuard, only_probes
+from serving.gateway.http_routes import HttpRoutes
+from serving.gateway.port import NewProtocol, Sniffer
+from serving.gateway.renewal import Renewed
+from serving.gateway.tls import TLS_PREFIX, TlsConnection
+
+if TYPE_CHECKING:
+    from serving.core.certificates import Identity
+
+_Listeners = Sequence[tuple[Listener, int | None]]  # each with its socket, unless grpcio is to open it
+
+
+class Ports:
+    def __init__(self, config: ServerConfig, region: int, bodies: BodyStore, health: Endpoints) -> None:
+        self.connections = Connections(config.limits)
+        self._config = config
+        self._region = region
+        self._bodies = bodies
+        self._health = health
+        self._gate = Gate(config.security)
+        self._uploads = Uploads(config.limits, config.cache_bytes // config.gateways)
+        self._grpc: list[GrpcServer] = []
+        self._servers: list[asyncio.Server] = []
+        self._http_routes: list[HttpRoutes] = []
+
+    async def open(
+        self,
+        listeners: _Listeners,
+        offers: list[Endpoints],
+        observe: Callable[[Endpoints], Endpoints],
+    ) -> None:
+        """The listeners of one role."""
+        every, guard = [offers[0], self._health, *offers[1:]], None
+        # The metrics' port stays open beside locked ones, so it must never take an upload.
+        if self._gate.has_tokens or offers[0].own_check or listeners[0][0].role == "metrics":
+            guard = HttpGuard(self._gate, every)
+        first, health, *others = guard.offers if guard else every
+        observed = [observe(offer) for offer in (first, *others)]
+        relay = await self._open_grpc(listeners, offers, observed)
+        http = self._http([observed[0], health, *observed[1:]], guard)
+        plain = partial(Sniffer, self.connections, http, self._framed(offers, observed), relay)
+        for listener, descriptor in listeners:
+            if descriptor is not None:
+                tls = self._config.tls_of(listener)
+                await self._listen(descriptor, self._behind_tls(tls, plain, every) if tls else plain)
+
+    def report_readiness(self, ready: bool) -> None:
+        for grpc in self._grpc:
+            grpc.report_readiness(ready)
+
+    def close_after_each_reply(self) -> None:
+        for routes in self._http_routes:
+            routes.close_after_each_reply()
+
+    async def close(self) -> None:
+        """Returns when gRPC's calls have ended."""
+        for server in self._servers:
+            server.close()
+        await asyncio.gather(*(grpc.stop(self._config.limits.request_timeout) for grpc in self._grpc))
+
+    async def _listen(self, descriptor: int, sniffer: NewProtocol) -> None:
+        listener = socket.socket(fileno=descriptor)
+        # Connections inherit this. It rids us of clients that vanished between requests.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        loop = asyncio.get_running_loop()
+        self._servers.append(await loop.create_server(sniffer, sock=listener, backlog=socket.SOMAXCONN))
+
+    async def _open_grpc(
+        self, listeners: _Listeners, offers: Sequence[Endpoints], observed: Sequence[Endpoints]
+    ) -> str | None:
+        """Returns where the other ports are to relay gRPC."""
+        if not any(offer.grpc for offer in offers):
+            return None
+        grpc, relay = GrpcServer(self._config, offers, observed, self._uploads, self._gate), None
+        for listener, descriptor in listeners:
+            tls = self._config.tls_of(listener)
+            if descriptor is None:
+                grpc.listen(listener, _identity(tls) if tls else None)
+            else:
+                is_private = tls is not None and tls.client_ca is not None
+                relay = grpc.listen_for_relay(f"{listener.role}-{self._region}" if is_private else None)
+        await grpc.start()
+        self._grpc.append(grpc)
+        return relay
+
+    def _behind_tls(self, tls: Tls, plain: NewProtocol, offers: Sequence[Endpoints]) -> NewProtocol:
+        identity, guard = _identity(tls), HttpGuard(self._gate, only_probes(offers))
+        handshake = {TLS_PREFIX: lambda: TlsConnection(identity.current.context, plain)}
+        return partial(Sniffer, self.connections, self._http(guard.offers, guard), handshake, None)
+
+    def _http(self, offers: Sequence[Endpoints], guard: HttpGuard | None) -> NewProtocol:
+        routes = HttpRoutes(offers, guard.screen if guard else None)
+        self._http_routes.append(routes)
+        return partial(HttpConnection, routes, self._bodies, self.connections)
+
+    def _framed(self, offers: Sequence[Endpoints], observed: Sequence[Endpoints]) -> dict[bytes, NewProtocol]:
+        own = offers[0].own_check(b"") if offers[0].own_check else OwnCheck()
+        handlers = {framing.prefix: framing for offer in observed for framing in offer.framings}
+        by_prefix: dict[bytes, NewProtocol] = {}
+        for offer in offers:
+            require = self._gate.check_for(offer.right(b""), own)
+            for framing in offer.framings:
+                parts = handlers[framing.prefix], self._bodies, self.connections
+                by_prefix[framing.prefix] = (
+                    partial(GuardedConnection, *parts, framing.credentials, require)
+                    if require
+                    else partial(FramedConnection, *parts)
+                )
+        return by_prefix
+
+
+@cache
+def _identity(tls: Tls) -> "Renewed[Identity]":
+    from serving.core.certificates import Identity  # a server without TLS is spared its imports
+
+    return Renewed(tls.files, partial(Identity, tls))
