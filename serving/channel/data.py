@@ -100,18 +100,18 @@ def to_wire(name: str, alias: str, tensor: Tensor, offset: int | None = None) ->
     elif dtype == "object":
         data = array.ravel().tolist()
     else:
-        data = array.tobytes() if array.nbytes < SHARE_FROM_BYTES else raw_bytes(array)  # a view costs more
+        data = raw_bytes(array)
     return WireTensor(name, alias, dtype, array.shape, tensor.lod, data)
 
 
 def from_wire(wire: WireTensor, shared_memory: memoryview | None = None) -> Tensor:
     data, dtype = wire.data, DTYPE_BY_NAME[wire.dtype]
-    if isinstance(data, (memoryview, bytes)):
-        return Tensor(np.ndarray(wire.shape, dtype, data), wire.lod)
-    if isinstance(data, int):
+    if type(data) is list:
+        return Tensor(np.array(data, dtype).reshape(wire.shape), wire.lod)
+    if type(data) is int:
         assert shared_memory is not None
         return Tensor(np.ndarray(wire.shape, dtype, shared_memory, data), wire.lod)
-    return Tensor(np.array(data, dtype).reshape(wire.shape), wire.lod)
+    return Tensor(np.ndarray(wire.shape, dtype, data), wire.lod)  # type: ignore[arg-type]
 
 
 def new_run(

@@ -36,7 +36,7 @@ class FrameReader(Generic[T]):
         self._filled = 0
 
     def space(self) -> memoryview:
-        return self._buffer[self._filled :]
+        return self._buffer[self._filled :] if self._filled else self._buffer
 
     def advance(self, count: int) -> list[T]:
         buffer, filled = self._buffer, self._filled + count
@@ -56,7 +56,7 @@ class FrameReader(Generic[T]):
                 self._buffer = np.empty(end - body, np.uint8).data
                 start = body
                 break
-            messages += self._decode(bytes(buffer[body:end]))
+            messages += self._decode(buffer[body:end].tobytes())
             start = end
         self._filled = filled - start
         if self._filled:
@@ -136,26 +136,32 @@ class BlockingChannel(Generic[T]):
     def receive(self) -> T:
         """Waits for a message. Raises `EOFError` if the peer has gone."""
         while not self._unread:
-            self._unread.extend(self._read(0))
+            self._unread.extend(self._reader.advance(self._read(self._reader.space(), 0)))
         return self._unread.popleft()
 
-    def read_available(self) -> list[T]:
-        """Empties the socket without waiting. Raises `EOFError` if the peer has gone."""
+    def read_available(self, may_have_ended: bool = True) -> list[T]:
+        """Empties the socket without waiting. Raises `EOFError` if the peer has gone.
+
+        A caller who knows that it has not is spared a last, empty read.
+        """
         messages: list[T] = []
         try:
             while True:
-                messages += self._read(socket.MSG_DONTWAIT)
+                count = self._read(space := self._reader.space(), socket.MSG_DONTWAIT)
+                messages += self._reader.advance(count)
+                if count < len(space) and not may_have_ended:
+                    return messages
         except BlockingIOError:
             return messages
 
-    def _read(self, flags: int) -> list[T]:
+    def _read(self, space: memoryview, flags: int) -> int:
         try:
-            count = self.socket.recv_into(self._reader.space(), 0, flags)
+            count = self.socket.recv_into(space, 0, flags)
         except ConnectionError:
             count = 0
         if not count:
             raise EOFError
-        return self._reader.advance(count)
+        return count
 
     def close(self) -> None:
         # Under the lock, so that no sender can write to a descriptor that has been reused.

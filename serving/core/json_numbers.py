@@ -13,24 +13,22 @@ import numpy as np
 import orjson
 import simdjson
 from msgspec import Raw
+from msgspec.json import Decoder
 
 from serving.core.dialect import Bytes
 from serving.core.tensor import Array
 
 _Message = TypeVar("_Message")
 
-# Long lists are converted in pieces. That bounds the parser's memory, and lets go of the GIL in between.
-_PIECE_BYTES = 1 << 20
+# Long lists are converted in pieces, which stay in the cache and let go of the GIL in between.
+_PIECE_BYTES = 1 << 16
 _PIECE_VALUES = 1 << 16
-_SIMD_FROM_BYTES = 1024
+SHORT_BYTES = 1024  # simdjson repays its start from here on
 _FEW_VALUES = 16
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|(-?Infinity|NaN)')
-_LIST_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    "f": msgspec.json.Decoder(list[float], strict=False),
-    "i": msgspec.json.Decoder(list[int], strict=False),
-    "u": msgspec.json.Decoder(list[int], strict=False),
-    "b": msgspec.json.Decoder(list[bool], strict=False),
-}
+_LISTS = {"f": list[float], "i": list[int], "u": list[int], "b": list[bool]}  # by a dtype's kind
+_PLAIN_DECODERS: dict[str, Decoder[Any]] = {kind: Decoder(own) for kind, own in _LISTS.items()}
+_LIST_DECODERS: dict[str, Decoder[Any]] = {kind: Decoder(own, strict=False) for kind, own in _LISTS.items()}
 
 
 def parse(body: Bytes, decode: Callable[[Bytes], _Message]) -> _Message:
@@ -59,7 +57,7 @@ def _quote_non_finite(text: bytes) -> bytearray:
 
 
 def read_numbers(raw: Raw | bytes, dtype: np.dtype[Any]) -> Array:
-    if len(raw) < _SIMD_FROM_BYTES:
+    if len(raw) < SHORT_BYTES:
         values = _LIST_DECODERS[dtype.kind].decode(raw)
         try:
             # Unlike numpy, this checks the range without a change of its error state, which is slow.
@@ -67,6 +65,23 @@ def read_numbers(raw: Raw | bytes, dtype: np.dtype[Any]) -> Array:
         except (struct.error, OverflowError):
             pass
     return _read_any(raw, dtype)
+
+
+def short_reader(
+    dtype: np.dtype[Any], shape: tuple[int, ...], otherwise: Callable[[Raw], Array]
+) -> Callable[[Raw], Array]:
+    """Reads a short, flat list of just so many plain numbers, and leaves any other to `otherwise`."""
+    decode, pack = _PLAIN_DECODERS[dtype.kind].decode, _packer(math.prod(shape), dtype)
+
+    def read(raw: Raw) -> Array:
+        if len(raw) < SHORT_BYTES:
+            try:
+                return np.ndarray(shape, dtype, pack(*decode(raw)))
+            except (msgspec.DecodeError, struct.error, OverflowError):
+                pass
+        return otherwise(raw)
+
+    return read
 
 
 @lru_cache(1024)
@@ -115,6 +130,6 @@ def _write_numbers(values: Array) -> bytes:
     # A copy, since orjson needs aligned memory. Floats are widened to double, as brpc and Triton do.
     aligned = values.astype(np.float64 if values.dtype.kind == "f" else values.dtype)
     text = orjson.dumps(aligned, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"n" in text:  # orjson has written null for NaN or an infinity
+    if ord("n") in text:  # orjson has written null for NaN or an infinity
         return json.dumps(aligned.tolist(), separators=(",", ":")).encode()
     return text

@@ -26,7 +26,7 @@ def convert(
     try:
         result = work()
     except Exception as error:
-        fail(_as_serving_error(error))
+        fail(as_serving_error(error))
     else:
         then(result)
 
@@ -40,14 +40,14 @@ def convert_in_thread(
         try:
             result = work()
         except Exception as error:
-            loop.call_soon_threadsafe(fail, _as_serving_error(error))
+            loop.call_soon_threadsafe(fail, as_serving_error(error))
         else:
             loop.call_soon_threadsafe(then, result)
 
     _threads.submit(run)
 
 
-def _as_serving_error(error: Exception) -> ServingError:
+def as_serving_error(error: Exception) -> ServingError:
     """Always a new error: the tracebacks of the old one and of its causes would keep a body alive."""
     if isinstance(error, ServingError):
         return type(error)(*error.args)

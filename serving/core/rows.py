@@ -10,22 +10,24 @@ def batch_kind(inputs: Tensors) -> tuple[Hashable, int]:
     key = []
     rows = 0
     for name, tensor in inputs.items():
-        shape = tensor.array.shape
+        array = tensor.array
+        shape = array.shape
         if tensor.lod or not shape or not shape[0] or (rows and shape[0] != rows):
             return None, 0
         rows = shape[0]
-        key.append((name, tensor.array.dtype, shape[1:]))
-    return (frozenset(key), rows) if rows else (None, 0)
+        key.append((name, array.dtype, shape[1:]))
+    return (key[0] if len(key) == 1 else frozenset(key), rows) if rows else (None, 0)
 
 
 def split_rows(outputs: Tensors, rows: Sequence[int]) -> list[Tensors] | None:
     """Each part's own rows. None unless every output has exactly one row for each input row."""
     total = sum(rows)
-    if any(tensor.lod or tensor.array.shape[:1] != (total,) for tensor in outputs.values()):
-        return None
-    parts = []
-    start = 0
-    for count in rows:
-        parts.append({name: Tensor(tensor.array[start : start + count]) for name, tensor in outputs.items()})
-        start += count
+    parts: list[Tensors] = [{} for _ in rows]
+    for name, tensor in outputs.items():
+        array, start = tensor.array, 0
+        if tensor.lod or array.shape[:1] != (total,):
+            return None
+        for part, count in zip(parts, rows, strict=True):
+            part[name] = Tensor(array[start : start + count])
+            start += count
     return parts

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Lod = tuple[tuple[int, ...], ...]
 
+_VIEW_FROM_BYTES = 16 << 10  # below it, a view costs more than a copy
 _PLAIN_TYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128", "object"),
@@ -47,9 +48,9 @@ class NamedTensor(Struct, gc=False):
     tensor: Tensor
 
 
-def raw_bytes(array: Array) -> memoryview:
-    """The elements in row-major order, without a copy where they already lie that way."""
-    return array.ravel().view(np.uint8).data
+def raw_bytes(array: Array) -> bytes | memoryview:
+    """The elements in row-major order. Many are not copied, where they already lie that way."""
+    return array.tobytes() if array.nbytes < _VIEW_FROM_BYTES else array.ravel().view(np.uint8).data
 
 
 def stack_rows(parts: Sequence[Tensors]) -> Tensors:

@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 from http import HTTPStatus
 from typing import Protocol
 
+from msgspec import Struct
+
 from serving.core.dialect import Bytes, HttpEndpoint
 from serving.core.errors import UNKNOWN_ENCODING, InvalidRequest, ServingError, Unavailable
 from serving.core.offload import convert
@@ -16,6 +18,7 @@ PLAIN_TEXT = b"content-type: text/plain; charset=utf-8\r\nx-content-type-options
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STATUS_LINES = {code: f"HTTP/1.1 {code} {_PHRASES.get(code, '')}\r\n".encode() for code in range(200, 1000)}
+_AS_FOR = {b"HEAD": b"GET"}
 _GZIP_FROM_BYTES = 1024
 _COMPRESSORS = {b"gzip": gzip, b"deflate": deflate}
 _ACCEPTED = re.compile(rb"\b(gzip|deflate|identity)\b(?:\s*;\s*q=(\d+(?:\.\d*)?))?")
@@ -34,32 +37,18 @@ class Writer(Protocol):
     def write_last(self, exchange: "Exchange", parts: list[Bytes], size: int) -> None: ...
 
 
-class Exchange:
-    __slots__ = (
-        *("_writer", "body", "endpoint", "header_names", "headers", "http10"),
-        *("keep_alive", "method", "refusal", "url", "work"),
-    )
-
-    def __init__(
-        self,
-        method: bytes,
-        url: bytes,
-        headers: dict[bytes, bytes],
-        header_names: list[bytes],
-        endpoint: HttpEndpoint | None,
-        writer: Writer,
-    ) -> None:
-        self.method = method
-        self.headers = headers
-        self.url = url
-        self.header_names = header_names
-        self.endpoint = endpoint
-        self.body: Bytes = b""
-        self.work: Cancellable | None = None
-        self.keep_alive = True
-        self.http10 = False
-        self.refusal: ServingError | None = None  # why the request could not be read
-        self._writer = writer
+class Exchange(Struct, eq=False):
+    method: bytes
+    url: bytes
+    headers: dict[bytes, bytes]
+    header_names: list[bytes]
+    endpoint: HttpEndpoint | None
+    _writer: Writer
+    body: Bytes = b""
+    work: Cancellable | None = None
+    keep_alive: bool = True
+    http10: bool = False
+    refusal: ServingError | None = None  # why the request could not be read
 
     def start(self, bodies: BodyStore) -> None:
         endpoint = self.endpoint
@@ -67,10 +56,7 @@ class Exchange:
             self.refuse(self.refusal)
         elif endpoint is None:
             self.respond(404, PLAIN_TEXT, [b"there is nothing at this path\n"])
-        elif endpoint.method not in (self.method, b"") and (self.method, endpoint.method) != (
-            b"HEAD",
-            b"GET",
-        ):
+        elif endpoint.method and endpoint.method != _AS_FOR.get(self.method, self.method):
             self.respond(
                 405, PLAIN_TEXT + b"allow: %b\r\n" % endpoint.method, [b"use %b\n" % endpoint.method]
             )

@@ -30,6 +30,14 @@ class HttpConnection(HttpReader):
         self._give_up(error)
         self._start_next()
 
+    def _take(self, exchange: Exchange) -> None:
+        if self._running is None and not self._complete and not self._unsent:
+            self._running = exchange
+            exchange.start(self._bodies)
+        else:
+            self._complete.append(exchange)
+            self._start_next()
+
     def _start_next(self) -> None:
         if self._starting:
             return

@@ -36,13 +36,14 @@ class HttpReader(Stream):
         self._body_skips_parser = False
         self._complete: deque[Exchange] = deque()  # more than one only if the client pipelines
         self._is_between_requests = True
-        self._first_head: bytes | None = (
-            None  # of the bytes that the parser is given, if they begin a request
-        )
+        self._first_head: bytes | None = None  # of what the parser is given, if that begins a request
         self._broken = False  # the rest of the stream has no meaning, and is thrown away
 
     @abstractmethod
     def _invite_body(self) -> None: ...
+
+    @abstractmethod
+    def _take(self, exchange: Exchange) -> None: ...
 
     @abstractmethod
     def write_some(self, parts: list[Bytes], size: int) -> None: ...
@@ -64,7 +65,18 @@ class HttpReader(Stream):
             if self._received == len(self._body):
                 self._parser = httptools.HttpRequestParser(self)  # the old one still awaits the body
                 self.on_message_complete()
-        elif not self._broken and not (self._is_between_requests and self._recognise(nbytes)):
+        elif not self._broken:
+            if self._is_between_requests:
+                # Most requests come whole, with a head that has been parsed before, byte for byte.
+                head, separator, body = SCRATCH[:nbytes].tobytes().partition(b"\r\n\r\n")
+                known = self._routes.known_heads.get(head)
+                if known is not None and known.body_bytes == len(body) and separator:
+                    headers = known.headers.copy()
+                    self._take(
+                        Exchange(known.method, known.url, headers, known.names, known.endpoint, self, body)
+                    )
+                    return
+                self._first_head = head if separator else None
             self._parse(SCRATCH[:nbytes])
         self._start_next()
 
@@ -73,18 +85,6 @@ class HttpReader(Stream):
         self._complete.clear()
         self._incoming = self._body = None
         del self._parser  # it refers back to this connection
-
-    def _recognise(self, nbytes: int) -> bool:
-        """Takes a whole small request whose head has been parsed before, byte for byte, as most have."""
-        head, separator, body = bytes(SCRATCH[:nbytes]).partition(b"\r\n\r\n")
-        known = self._routes.known_heads.get(head)
-        if known is None or known.body_bytes != len(body) or not separator:
-            self._first_head = head if separator else None
-            return False
-        exchange = Exchange(known.method, known.url, known.headers.copy(), known.names, known.endpoint, self)
-        exchange.body = body
-        self._complete.append(exchange)
-        return True
 
     def _parse(self, data: Bytes) -> None:
         self._head_bytes += len(data)

@@ -16,7 +16,7 @@ from serving.core.errors import LoadError
 from serving.core.options import EngineOptions
 from serving.core.request import Request
 from serving.core.runtime import HostedCode
-from serving.core.tensor import NamedTensor, Tensors, copy_tensors
+from serving.core.tensor import NamedTensor, Tensors
 from serving.dialects.table import runtime_of, signature_of
 from serving.vetting.drift import Answer
 from serving.vetting.replay import Candidate, replay, run_examples
@@ -35,11 +35,14 @@ def private_copy(order: Load) -> Path:
 
 def hosted_job(peer: Peer, run: Run, shared_memory: memoryview | None, schedule: Schedule) -> Job:
     """The inputs are copies, since hosted code may keep them after their shared memory is another's."""
-    inputs = copy_tensors({wire.name: from_wire(wire, shared_memory) for wire in run.inputs})
-    if not (schedule.has_rows and run.inputs and run.inputs[0].shape):
+    inputs, kinds = {}, []
+    for wire in run.inputs:
+        tensor = inputs[wire.name] = from_wire(wire, shared_memory)
+        tensor.array = tensor.array.copy()
+        kinds.append((wire.name, wire.name in schedule.ragged or wire.shape[1:]))
+    if not (schedule.has_rows and kinds and run.inputs[0].shape):
         return Job(peer, run, inputs, None if run.alone else (), 1)
-    kind = frozenset((wire.name, wire.name in schedule.ragged or wire.shape[1:]) for wire in run.inputs)
-    return Job(peer, run, inputs, None if run.alone else kind, run.inputs[0].shape[0])
+    return Job(peer, run, inputs, None if run.alone else frozenset(kinds), run.inputs[0].shape[0])
 
 
 class _HostedModel(Candidate):

@@ -14,6 +14,8 @@ from serving.channel.sockets import is_trusted
 from serving.worker.jobs import Job, Peer
 from serving.worker.queues import JobQueue
 
+_Handler = Callable[[int, int], None]  # of a descriptor and its events
+
 
 class Intake:
     """One edge-triggered epoll, on which any number of threads may wait. One at a time may `handle`."""
@@ -35,7 +37,7 @@ class Intake:
         self._retiring = False
         self._poller = select.epoll()
         self.poll = self._poller.poll
-        self._handlers: dict[int, Callable[[int], None] | None] = {}
+        self._handlers: dict[int, _Handler | None] = {}
         self._bell = os.eventfd(0)  # never read: each write is an edge
         self._watch(self._bell, None)
         self._watch(listener.fileno(), self._accept)
@@ -45,22 +47,22 @@ class Intake:
         os.eventfd_write(self._bell, 1)
 
     def handle(self, events: list[tuple[int, int]]) -> None:
-        for descriptor, _ in events:
+        for descriptor, happened in events:
             # Another thread may have closed it since the poll.
             if handler := self._handlers.get(descriptor):
-                handler(descriptor)
+                handler(descriptor, happened)
 
     def has_retired(self) -> bool:
         if not self._retiring:
             return False
-        self._accept(0)  # a router may have connected just before its routes changed again
+        self._accept()  # a router may have connected just before its routes changed again
         return not self._routers
 
-    def _watch(self, descriptor: int, handler: Callable[[int], None] | None) -> None:
+    def _watch(self, descriptor: int, handler: _Handler | None) -> None:
         self._handlers[descriptor] = handler
-        self._poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
+        self._poller.register(descriptor, select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLET)
 
-    def _accept(self, _: int) -> None:
+    def _accept(self, *_: int) -> None:
         with contextlib.suppress(BlockingIOError):
             while True:
                 connected, _address = self._listener.accept()
@@ -71,7 +73,7 @@ class Intake:
                 else:
                     connected.close()
 
-    def _hear_supervisor(self, _: int) -> None:
+    def _hear_supervisor(self, *_: int) -> None:
         try:
             orders = self._supervisor.read_available()
         except EOFError:
@@ -82,10 +84,10 @@ class Intake:
             else:
                 self._retiring = True
 
-    def _hear_router(self, descriptor: int) -> None:
+    def _hear_router(self, descriptor: int, happened: int) -> None:
         channel, peer = self._routers[descriptor]
         try:
-            messages = channel.read_available()
+            messages = channel.read_available(may_have_ended=happened != select.EPOLLIN)
         except EOFError:
             peer.is_gone = True  # its successor will reuse the shared memory that its jobs point into
             self._queue.unpin(peer, None)

@@ -2,8 +2,11 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
+
+from msgspec import Struct, field
 
 from serving.channel.data import End, Reply, Run, all_to_room, all_to_wire, error_to_wire
 from serving.core.errors import ServingError
@@ -28,28 +31,27 @@ class Peer:
             del self.cancelled[next(iter(self.cancelled))]
 
 
-class Job:
+class Job(Struct, eq=False):
     """See `serving.core.runtime.Job`."""
 
-    __slots__ = (
-        *("arrived", "batch_rows", "ended_us", "expires", "inputs", "is_ended", "kind", "level", "mark"),
-        *("is_postponed", "outbox", "peer", "request", "room", "rows", "sent", "slot", "started_us"),
-    )
-
-    def __init__(self, peer: Peer, request: Run, inputs: Tensors, kind: Hashable, rows: int) -> None:
-        self.peer = peer
-        self.request = request
-        self.inputs = inputs
-        self.kind = kind  # jobs of one kind may share a batch; None shares with no other
-        self.rows = rows
-        self.room: memoryview | None = None
-        self.mark: memoryview | None = None
-        self.slot = self.batch_rows = self.started_us = self.ended_us = 0
-        self.sent = 0  # replies that did not wait for the end of the run
-        self.level = self.arrived = 0.0
-        self.expires = math.inf
-        self.is_ended = self.is_postponed = False
-        self.outbox: list[Reply | End] = []
+    peer: Peer
+    request: Run
+    inputs: Tensors
+    kind: Hashable  # jobs of one kind may share a batch; None shares with no other
+    rows: int
+    room: memoryview | None = None
+    mark: memoryview | None = None
+    slot: int = 0
+    batch_rows: int = 0
+    started_us: int = 0
+    ended_us: int = 0
+    sent: int = 0  # replies that did not wait for the end of the run
+    level: float = 0.0
+    arrived: float = 0.0
+    expires: float = math.inf
+    is_ended: bool = False
+    is_postponed: bool = False
+    outbox: list[Reply | End] = field(default_factory=list)
 
     @property
     def cancelled(self) -> bool:
@@ -63,13 +65,15 @@ class Job:
         last: bool = True,
         now: bool = False,
     ) -> None:
-        times = (self.started_us, self.ended_us or time.time_ns() // 1000)
+        started, ended = self.started_us, self.ended_us or time.time_ns() // 1000
         # A dead router's successor reuses its shared memory, so an empty frame first shows that it lives.
         if self.room is not None and last and not (now or self.is_ended) and self.peer.send():
             wires = all_to_room(outputs, self.room)
         else:
             wires = all_to_wire(outputs)
-        reply = Reply(self.request.id, wires, payload, *times, last, parameters, self.rows, self.batch_rows)
+        reply = Reply(
+            self.request.id, wires, payload, started, ended, last, parameters, self.rows, self.batch_rows
+        )
         self.batch_rows = 0
         self._post(reply, last, now)
 
@@ -87,15 +91,16 @@ class Job:
             self.peer.send(message)
         else:
             self.outbox.append(message)
-        self.is_ended |= last
+        if last:
+            self.is_ended = True
 
 
 def send_outboxes(jobs: Sequence[Job]) -> None:
     """One frame for each router."""
-    by_peer: dict[Peer, list[Reply | End]] = {}
+    by_peer: defaultdict[Peer, list[Reply | End]] = defaultdict(list)
     for job in jobs:
         if job.outbox:
-            by_peer.setdefault(job.peer, []).extend(job.outbox)
+            by_peer[job.peer] += job.outbox
             job.outbox.clear()
     for peer, messages in by_peer.items():
         peer.send(*messages)

@@ -19,10 +19,17 @@ def decode_input(content_type: str, value: bytearray) -> object:
     """What cannot be decoded reaches the handler as it is."""
     try:
         if content_type == "application/json":
-            return json.loads(value.decode())
+            return _read_json(value)
         return value.decode() if content_type.startswith("text") else value
     except (ValueError, RecursionError):
         return value
+
+
+def _read_json(text: bytearray) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # json also reads NaN, lone surrogates and floats that overflow
+        return json.loads(text.decode())
 
 
 def encode_output(value: object) -> bytes:

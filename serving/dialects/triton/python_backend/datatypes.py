@@ -27,6 +27,7 @@ TRITON_STRING_TO_NUMPY: dict[str, Any] = {
 }
 _BY_NUMBER = dict(enumerate(TRITON_STRING_TO_NUMPY.values(), 1))
 _NUMBERS = {np.dtype(kind): number for number, kind in _BY_NUMBER.items()}
+NUMERIC_DTYPES = _NUMBERS.keys() - {np.dtype(object)}
 STRING_KINDS = "OSUT"
 
 
@@ -45,8 +46,12 @@ def numpy_to_triton_type(data_type: Any) -> int | None:
 
 def as_strings(array: Array) -> Array:
     """An object array of `bytes`. Whatever is not `bytes` goes as its text."""
-    strings = [bytes(each) if isinstance(each, bytes) else str(each).encode() for each in array.flat]
+    strings = [each if type(each) is bytes else _as_bytes(each) for each in array.flat]
     return np.array(strings, object).reshape(array.shape)
+
+
+def _as_bytes(value: object) -> bytes:
+    return bytes(value) if isinstance(value, bytes) else str(value).encode()
 
 
 def serialize_byte_tensor(input_tensor: Array) -> bytes:

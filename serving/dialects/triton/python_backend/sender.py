@@ -53,10 +53,10 @@ class InferenceResponseSender:
             self._has_replied, self.is_closed = True, bool(flags)
 
     def deliver(self, response: InferenceResponse, last: bool, now: bool) -> None:
-        job, error = self._job, response.error()
+        job, error = self._job, response._error
         if error is None:
-            outputs = self._select(job, to_core(response.output_tensors()))
-            job.reply(outputs, None, response.parameters() or None, last, now)
+            outputs = self._select(job, to_core(response._tensors))
+            job.reply(outputs, None, response._parameters, last, now)
         else:
             text = context.host.as_the_user_knows(error.message())
             if last:

@@ -8,7 +8,12 @@ import numpy as np
 from serving.core import tensor as core
 from serving.core.tensor import Array
 from serving.dialects.triton.python_backend import dlpack
-from serving.dialects.triton.python_backend.datatypes import STRING_KINDS, as_strings, numpy_to_triton_type
+from serving.dialects.triton.python_backend.datatypes import (
+    NUMERIC_DTYPES,
+    STRING_KINDS,
+    as_strings,
+    numpy_to_triton_type,
+)
 from serving.dialects.triton.python_backend.errors import TritonModelException
 from serving.dialects.triton.python_backend.text import as_text
 
@@ -17,20 +22,21 @@ class Tensor:
     __slots__ = ("_array", "_name", "_sent")
 
     def __init__(self, name: str, numpy_array: Array) -> None:
-        if not isinstance(name, str | bytes) or not isinstance(numpy_array, np.ndarray | np.generic):
-            given = f"{type(name).__name__} and {type(numpy_array).__name__}"
-            raise TypeError(f"a Tensor takes a name and a numpy array, not {given}")
-        if not name:
-            raise TritonModelException("a Tensor's name cannot be an empty string")
+        self._name = name if type(name) is str and name.isascii() and name else _checked_name(name)
+        if type(numpy_array) is np.ndarray and numpy_array.dtype in NUMERIC_DTYPES:
+            self._array = self._sent = numpy_array
+            return
+        if not isinstance(numpy_array, np.ndarray | np.generic):
+            raise TypeError(f"a Tensor takes a name and a numpy array, not a {type(numpy_array).__name__}")
         array = np.asarray(numpy_array)
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder())
-        if numpy_to_triton_type(array.dtype) is None:
+        is_text = array.dtype.kind in STRING_KINDS
+        if not (is_text or array.dtype in NUMERIC_DTYPES):
             raise TritonModelException(f"tensor {name!r} is {array.dtype}, which is not supported")
-        self._name = as_text(name)
         self._array = array
         # Numbers are sent as they are by then, and strings as they are now.
-        self._sent = as_strings(array) if array.dtype.kind in STRING_KINDS else array
+        self._sent = as_strings(array) if is_text else array
 
     @staticmethod
     def from_dlpack(name: str, tensor: Any) -> "Tensor":
@@ -59,6 +65,14 @@ class Tensor:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CPU_DEVICE
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str | bytes):
+        raise TypeError(f"a Tensor takes a name and a numpy array, and a {type(name).__name__} is no name")
+    if not name:
+        raise TritonModelException("a Tensor's name cannot be an empty string")
+    return as_text(name)
 
 
 def from_core(name: str, array: Array) -> Tensor:

@@ -1,6 +1,7 @@
 """`ModelInfer`."""
 
-from functools import partial
+import math
+import time
 from typing import Any
 
 from serving.core.dialect import Bytes
@@ -8,8 +9,7 @@ from serving.core.errors import ServingError
 from serving.core.grpc_exchange import GrpcExchange
 from serving.core.request import Parameters, Response
 from serving.dialects.triton.wire import protobuf_codec
-from serving.dialects.triton.wire.inference import Inference, Inferences, Output
-from serving.dialects.triton.wire.requests import Asked
+from serving.dialects.triton.wire.inference import Inference, Inferences
 from serving.dialects.triton.wire.statuses import status_of
 
 
@@ -18,11 +18,11 @@ def forwarded_metadata(inferences: Inferences, context: Any) -> Parameters | Non
 
 
 class _GrpcInference(Inference):
-    __slots__ = ("exchange",)
     exchange: GrpcExchange
 
-    def _encode(self, asked: Asked, response: Response, outputs: list[Output]) -> list[Bytes]:
-        return protobuf_codec.encode_response(asked, response, outputs)
+    def _encode(self, response: Response) -> list[Bytes]:
+        asked = self._asked
+        return protobuf_codec.encode_response(asked, response, self._inferences.outputs(asked, response))
 
     def _answer(self, version: str, parts: list[Bytes]) -> None:
         self.exchange.respond(version, parts)
@@ -37,9 +37,10 @@ def infer(inferences: Inferences, body: Bytes, exchange: GrpcExchange) -> None:
     except ServingError as error:
         exchange.refuse(status_of(error).grpc, str(error))
         return
-    inference = _GrpcInference(
-        inferences, forwarded_metadata(inferences, exchange), exchange.time_remaining()
+    timeout = exchange.time_remaining()
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    forwarded = forwarded_metadata(inferences, exchange)
+    inference = exchange.work = _GrpcInference(inferences, exchange, forwarded, deadline)
+    inference.start(
+        protobuf_codec.decoding_cost(len(body), message, raws), protobuf_codec.decode_request, message, raws
     )
-    inference.exchange, exchange.work = exchange, inference
-    cost = protobuf_codec.decoding_cost(len(body), message, raws)
-    inference.start(cost, partial(protobuf_codec.decode_request, message, raws))

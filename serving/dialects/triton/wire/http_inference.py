@@ -1,13 +1,10 @@
 """`POST /v2/models/NAME/infer`."""
 
-from functools import partial
-
 from serving.core.dialect import VERSION_HEADER, Bytes, HttpExchange
 from serving.core.errors import InvalidRequest, ServingError
 from serving.core.request import Parameters, Response
 from serving.dialects.triton.wire import json_codec
-from serving.dialects.triton.wire.inference import Inference, Inferences, Output
-from serving.dialects.triton.wire.requests import Asked
+from serving.dialects.triton.wire.inference import Inference, Inferences
 from serving.dialects.triton.wire.statuses import JSON_HEAD, refuse_method, refuse_over_http
 
 VERSION_HEAD = f"{VERSION_HEADER}: %b\r\n".encode()
@@ -30,11 +27,11 @@ def forwarded_headers(inferences: Inferences, exchange: HttpExchange) -> Paramet
 
 
 class _HttpInference(Inference):
-    __slots__ = ("exchange",)
     exchange: HttpExchange
 
-    def _encode(self, asked: Asked, response: Response, outputs: list[Output]) -> list[Bytes]:
-        return json_codec.encode_response(asked, response, outputs)
+    def _encode(self, response: Response) -> list[Bytes]:
+        asked = self._asked
+        return json_codec.encode_response(asked, response, self._inferences.outputs(asked, response))
 
     def _answer(self, version: str, parts: list[Bytes]) -> None:
         if len(parts) == 1 or not any(map(len, parts[1:])):
@@ -52,28 +49,29 @@ class InferEndpoint:
 
     def __init__(self, inferences: Inferences, model: str, version: str) -> None:
         self._inferences = inferences
-        self._target = (model, version)
+        self._model, self._version = model, version
 
     def handle(self, exchange: HttpExchange) -> None:
         if exchange.method != b"POST":
             refuse_method(exchange, b"POST")
             return
-        body = exchange.body
-        size = len(body)
-        try:
-            if (text := exchange.headers.get(b"inference-header-content-length")) is not None:
-                size = _header_size(text.strip(), size)
-            if size or text is None:
-                decode = partial(json_codec.decode_request, body, size, *self._target)
-            else:
-                config = self._inferences.models.details(*self._target).config
-                decode = partial(json_codec.decode_raw_request, body, config, *self._target)
-        except ServingError as error:
-            refuse_over_http(exchange, error)
-            return
-        inference = _HttpInference(self._inferences, forwarded_headers(self._inferences, exchange), None)
-        inference.exchange, exchange.work = exchange, inference
-        inference.start(json_codec.decoding_cost(body, size), decode)
+        inferences, body = self._inferences, exchange.body
+        forwarded = inferences.header_pattern and forwarded_headers(inferences, exchange)
+        inference = exchange.work = _HttpInference(inferences, exchange, forwarded)
+        size = cost = len(body)
+        if (text := exchange.headers.get(b"inference-header-content-length")) is not None:
+            try:
+                if not (size := _header_size(text.strip(), size)):
+                    config = inferences.models.details(self._model, self._version).config
+                    inference.start(
+                        0, json_codec.decode_raw_request, body, config, self._model, self._version
+                    )
+                    return
+            except ServingError as error:
+                refuse_over_http(exchange, error)
+                return
+            cost = json_codec.decoding_cost(body, size)
+        inference.start(cost, json_codec.decode_request, body, size, self._model, self._version)
 
     def refuse(self, exchange: HttpExchange, error: ServingError) -> None:
         refuse_over_http(exchange, error)

@@ -3,16 +3,15 @@
 import logging
 import math
 import re
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
 from serving.core.dialect import Backend, Bytes
 from serving.core.errors import Cancelled, DeadlineExceeded, InternalError, ServingError, quote
-from serving.core.offload import convert
+from serving.core.offload import INLINE_BYTES, as_serving_error, convert_in_thread
 from serving.core.request import Cancellable, Parameters, Request, Response, SequenceStep
 from serving.core.tensor import Array, NamedTensor, Tensor
 from serving.dialects.triton.details import is_decoupled
@@ -27,12 +26,13 @@ from serving.dialects.triton.wire.tensors import DATATYPES, from_raw, to_raw
 log = logging.getLogger(__name__)
 
 _COST_PER_VALUE = 20  # in bytes of JSON
+_FEW_VALUES = 64
 
 
 class SharedInput(Struct, gc=False):
     name: str
     datatype: str
-    shape: list[int]
+    shape: Sequence[int]
     window: Window
 
 
@@ -66,11 +66,14 @@ class Inferences:
         self.models = Models(backend)
         self.regions = regions
         self.header_pattern = re.compile(header_pattern, re.IGNORECASE) if header_pattern else None
+        self._withheld = "authorization" if backend.config.security.has_tokens else ""  # from models
 
     def forwarded(self, headers: Iterable[tuple[str, str | bytes]]) -> Parameters | None:
         pattern = self.header_pattern
         return pattern and {
-            key: text for key, text in headers if isinstance(text, str) and pattern.search(key)
+            key: text
+            for key, text in headers
+            if isinstance(text, str) and pattern.search(key) and key != self._withheld
         }
 
     def admit(self, decoded: Decoded, forwarded: Parameters | None, may_stream: bool) -> bool:
@@ -87,9 +90,10 @@ class Inferences:
             request.parameters = (request.parameters or {}) | forwarded
         if not self.models.is_repository:
             fold_lod(request)
-        for name, wish in decoded.asked.wishes.items():
-            if wish.window is not None:
-                self.regions.check(name, wish.window)
+        if decoded.asked.wishes:
+            for name, wish in decoded.asked.wishes.items():
+                if wish.window is not None:
+                    self.regions.check(name, wish.window)
         return decoupled
 
     def read_shared(self, decoded: Decoded) -> Decoded:
@@ -145,6 +149,8 @@ def encoding_cost(asked: Asked, response: Response) -> int:
     cost = 0
     for output in response.outputs:
         array = output.tensor.array
+        if array.size <= _FEW_VALUES and not array.dtype.hasobject:
+            continue
         wish = asked.wishes.get(output.alias or output.name)
         if array.dtype.hasobject:
             cost += _COST_PER_VALUE * array.size + sum(map(len, array.flat[:1])) * array.size
@@ -161,33 +167,41 @@ def note_failure(model: str, error: ServingError) -> None:
         log.warning("a request for model %r failed: %r", model, str(error))
 
 
-class Inference(ABC):
-    """One call with one reply, from its bytes to its reply's bytes. Subclasses are the transports."""
+class Inference(Struct, eq=False):
+    """One call with one reply, from its bytes to its reply's bytes. Subclasses are the transports.
 
-    __slots__ = (
-        *("_asked", "_call", "_cancelled", "_deadline"),
-        *("_forwarded", "_inferences", "_is_stream", "_response"),
-    )
+    It converts small messages in place, since `convert` would double their cost.
+    """
 
-    def __init__(self, inferences: Inferences, forwarded: Parameters | None, timeout: float | None) -> None:
-        self._inferences = inferences
-        self._forwarded = forwarded
-        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
-        self._call: Cancellable | None = None
-        self._response: Response | None = None
-        self._cancelled = self._is_stream = False
+    _inferences: Inferences
+    exchange: Any
+    _forwarded: Parameters | None
+    _deadline: float = math.inf
+    _asked: Any = None  # an `Asked`, once it is submitted
+    _call: Cancellable | None = None
+    _response: Response | None = None
+    _cancelled: bool = False
+    _is_stream: bool = False
 
-    @abstractmethod
-    def _encode(self, asked: Asked, response: Response, outputs: list[Output]) -> list[Bytes]: ...
+    def _encode(self, response: Response) -> list[Bytes]:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _answer(self, version: str, parts: list[Bytes]) -> None: ...
+    def _answer(self, version: str, parts: list[Bytes]) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _refuse(self, error: ServingError) -> None: ...
+    def _refuse(self, error: ServingError) -> None:
+        raise NotImplementedError
 
-    def start(self, cost: int, decode: Callable[[], Decoded]) -> None:
-        convert(cost, decode, self._submit, self._refuse)
+    def start(self, cost: int, decode: Callable[..., Decoded], *message: object) -> None:
+        if cost > INLINE_BYTES:
+            convert_in_thread(partial(decode, *message), self._submit, self._refuse)
+            return
+        try:
+            decoded = decode(*message)
+        except Exception as error:
+            self._refuse(as_serving_error(error))
+        else:
+            self._submit(decoded)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -195,24 +209,25 @@ class Inference(ABC):
             self._call.cancel()
 
     def _submit(self, decoded: Decoded) -> None:
+        inferences = self._inferences
         if decoded.shared:
-            self.start(shared_size(decoded), partial(self._inferences.read_shared, decoded))
+            self.start(shared_size(decoded), inferences.read_shared, decoded)
             return
         try:
             if self._cancelled:  # while a thread was decoding it
                 raise Cancelled("the client cancelled the request")
-            self._inferences.admit(decoded, self._forwarded, may_stream=False)
+            inferences.admit(decoded, self._forwarded, False)
         except ServingError as error:
-            # A traceback would tie the request, and its shared memory, into a cycle.
-            self._refuse(type(error)(*error.args))
+            self._refuse(as_serving_error(error))
             return
-        self._asked = decoded.asked
-        decoded.asked.request.deadline = self._deadline
-        self._call = self._inferences.submit(decoded.asked.request, self)
+        asked = self._asked = decoded.asked
+        asked.request.deadline = self._deadline
+        self._call = inferences.submit(asked.request, self)
 
     def reply(self, response: Response) -> None:
         self._response = response
-        self._is_stream |= not response.last
+        if not response.last:
+            self._is_stream = True
 
     def end(self, error: ServingError | None) -> None:
         response = self._response
@@ -221,11 +236,13 @@ class Inference(ABC):
             self._refuse(error)
         elif response is None or self._is_stream:  # it was loading or swapped after the request came
             self._refuse(unsupported("the model does not answer exactly once, so it needs a streaming call"))
-        else:
+        elif encoding_cost(self._asked, response) > INLINE_BYTES:
             answer = partial(self._answer, response.version)
-            convert(
-                encoding_cost(self._asked, response), partial(self._convert, response), answer, self._refuse
-            )
-
-    def _convert(self, response: Response) -> list[Bytes]:
-        return self._encode(self._asked, response, self._inferences.outputs(self._asked, response))
+            convert_in_thread(partial(self._encode, response), answer, self._refuse)
+        else:
+            try:
+                parts = self._encode(response)
+            except Exception as failure:
+                self._refuse(as_serving_error(failure))
+            else:
+                self._answer(response.version, parts)

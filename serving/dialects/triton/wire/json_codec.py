@@ -12,7 +12,7 @@ from msgspec import Meta, Raw, Struct
 
 from serving.core.dialect import Bytes
 from serving.core.errors import InvalidRequest, TooLarge, quote
-from serving.core.json_numbers import parse, read_numbers, write_numbers
+from serving.core.json_numbers import SHORT_BYTES, parse, read_numbers, short_reader, write_numbers
 from serving.core.offload import INLINE_BYTES
 from serving.core.request import Parameters, Request, Response
 from serving.core.spec import DYNAMIC
@@ -22,10 +22,12 @@ from serving.dialects.triton.wire.models import datatype_of
 from serving.dialects.triton.wire.requests import Asked, Wish, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
     DTYPES,
+    KEPT_DESCRIPTIONS,
     MAX_NAMES,
+    SHORT_DESCRIPTION_BYTES,
     check_input,
     check_name_count,
-    from_raw,
+    raw_reader,
     shaped,
     to_raw,
 )
@@ -37,7 +39,8 @@ _QUOTED_NON_FINITE = (b'"NaN"', b'"Infinity"', b'"-Infinity"')  # as `parse` lea
 _MAX_KEYS = 16 * MAX_NAMES
 _TOO_MANY_KEYS = re.compile(rb'(?:(?:[^":]++|"(?:[^"\\]++|\\.)*+")*+:){%d}+' % _MAX_KEYS)
 _MAX_MARKS = 1 << 23  # of punctuation, each of which may begin an object of a hundred bytes
-_USUAL_OUTPUTS_BYTES = 2048
+_NO_OUTPUTS: tuple[tuple[str, ...], dict[str, Wish]] = (), {}
+_QUOTE = ord('"')  # `in` is ten times as quick with a number
 _ABSENT, _NULL = Raw(b""), Raw(b"null")
 
 
@@ -55,7 +58,7 @@ _NOWHERE = _Place()
 
 class _Input(Struct, gc=False):
     name: str
-    shape: list[int]
+    shape: tuple[int, ...]
     datatype: str
     data: Raw = _ABSENT
     parameters: _Place | None = None
@@ -101,41 +104,54 @@ def decoding_cost(body: Bytes, header_size: int) -> int:
 
 
 def decode_request(body: Bytes, header_size: int, model: str, version: str) -> Decoded:
-    view = memoryview(body)
-    message = parse_json(view[:header_size], _decode_request)
-    check_name_count(len(message.inputs) + len(message.parameters or ()))
+    message = parse_json(body if header_size == len(body) else body[:header_size], _decode_request)
+    is_short = header_size <= SHORT_DESCRIPTION_BYTES
+    if not is_short:
+        check_name_count(len(message.inputs) + len(message.parameters or ()))
     inputs, shared, position = [], [], header_size
     for given in message.inputs:
-        name, place = given.name, given.parameters or _NOWHERE
+        name, data, place = given.name, given.data, given.parameters or _NOWHERE
         size = place.binary_data_size
-        if bool(given.data) + (size is not None) + (place.shared_memory_region is not None) != 1:
-            raise InvalidRequest(
-                f"input {quote(name)} needs exactly one of 'data', 'binary_data_size' and shared memory"
-            )
-        if size is not None:
+        if data and size is None and place.shared_memory_region is None:
+            array = (_kept_list_reader if is_short else _list_reader)(name, given.datatype, given.shape)(data)
+        elif size is not None and not data and place.shared_memory_region is None:
             start, position = position, position + size
-            if position > len(view):
+            if position > len(body):
                 raise InvalidRequest(
                     f"input {quote(name)} has a binary_data_size of {size}, but "
-                    f"{len(view) - start} bytes are left after the Inference-Header-Content-Length"
+                    f"{len(body) - start} bytes are left after the Inference-Header-Content-Length"
                 )
-            array = from_raw(name, given.datatype, given.shape, view[start:position])
-        elif not given.data and (window := read_window(msgspec.to_builtins(place))):
+            read = (_kept_raw_reader if is_short else raw_reader)(name, given.datatype, given.shape)
+            array = read(body[start:position])
+        elif size is None and not data and (window := read_window(msgspec.to_builtins(place))):
             shared.append(SharedInput(name, given.datatype, given.shape, window))
             continue
         else:
-            check_input(name, given.datatype, given.shape)
-            array = shaped(name, read_values(name, given.datatype, given.data), given.shape)
+            raise InvalidRequest(
+                f"input {quote(name)} needs exactly one of 'data', 'binary_data_size' and shared memory"
+            )
         inputs.append(NamedTensor(name, "", Tensor(array)))
-    if position != len(view):
-        raise InvalidRequest(f"the body has {len(view) - position} bytes more than its inputs take")
-    text = bytes(message.outputs)
-    names, wishes = (_read_usual_outputs if len(text) <= _USUAL_OUTPUTS_BYTES else _read_outputs)(text)
+    if position != len(body):
+        raise InvalidRequest(f"the body has {len(body) - position} bytes more than its inputs take")
+    names, wishes = _NO_OUTPUTS
+    if message.outputs is not _NULL:
+        text = bytes(message.outputs)
+        names, wishes = (_kept_outputs if len(text) <= SHORT_DESCRIPTION_BYTES else _read_outputs)(text)
     asked = Asked(Request(model, inputs, names, version, name=message.id), wishes)
     if message.parameters:
         apply_parameters(asked, message.parameters)
         asked.binary &= not names  # outputs that are named say it for themselves
     return Decoded(asked, shared)
+
+
+def _list_reader(name: str, datatype: str, shape: tuple[int, ...]) -> Callable[[Raw], Array]:
+    dtype, count = check_input(name, datatype, shape)
+
+    def read(data: Raw) -> Array:
+        return shaped(name, read_values(name, datatype, data), shape)
+
+    is_numeric = datatype not in (*_BINARY_ONLY, "BYTES")
+    return short_reader(dtype, shape, read) if is_numeric and 0 < count < SHORT_BYTES else read
 
 
 def _read_outputs(text: bytes) -> tuple[tuple[str, ...], dict[str, Wish]]:
@@ -145,7 +161,9 @@ def _read_outputs(text: bytes) -> tuple[tuple[str, ...], dict[str, Wish]]:
     return tuple(each.name for each in outputs), wishes
 
 
-_read_usual_outputs = lru_cache(256)(_read_outputs)  # a client asks for the same ones every time
+_kept_list_reader = lru_cache(KEPT_DESCRIPTIONS)(_list_reader)
+_kept_raw_reader = lru_cache(KEPT_DESCRIPTIONS)(raw_reader)
+_kept_outputs = lru_cache(KEPT_DESCRIPTIONS)(_read_outputs)
 
 
 def decode_raw_request(body: Bytes, config: Any, model: str, version: str) -> Decoded:
@@ -176,8 +194,8 @@ def read_values(name: str, datatype: str, data: Raw | bytes) -> Array:
     text = bytes(data)
     try:
         if datatype == "BYTES":
-            return np.array([string.encode() for string in _read_strings(text)], object)
-        if b'"' in text and text.count(b'"') > 2 * sum(map(text.count, _QUOTED_NON_FINITE)):
+            return np.array(list(map(str.encode, _read_strings(text))), object)
+        if _QUOTE in text and text.count(b'"') > 2 * sum(map(text.count, _QUOTED_NON_FINITE)):
             raise ValueError("found a string")
         if text.find(b"[", 1) > 0 and text.startswith(b"["):
             flat = text.translate(None, b"[] \t\r\n")
@@ -207,7 +225,7 @@ def write_values(output: Output) -> object:
     if output.datatype != "BYTES":
         return write_numbers(output.array.ravel())
     try:
-        return [string.decode() for string in output.array.flat]
+        return list(map(bytes.decode, output.array.ravel().tolist()))
     except UnicodeError:
         raise InvalidRequest(
             f"output {quote(output.name)} is not UTF-8, which JSON cannot carry; ask for binary data"
@@ -216,11 +234,9 @@ def write_values(output: Output) -> object:
 
 def encode_response(asked: Asked, response: Response, outputs: Sequence[Output]) -> list[Bytes]:
     """The JSON header, and then each binary tensor."""
-    message: dict[str, object] = {"id": asked.request.name} if asked.request.name else {}
-    message["model_name"], message["model_version"] = asked.request.model, version_of(response)
-    if parameters := parameters_of(asked.request, response):
-        message["parameters"] = parameters
-    described, tail = [], []
+    request = asked.request
+    described = []
+    parts: list[Bytes] = [b""]
     for output in outputs:
         fields: dict[str, object] = {
             "name": output.name,
@@ -228,10 +244,15 @@ def encode_response(asked: Asked, response: Response, outputs: Sequence[Output])
             "shape": output.array.shape,
         }
         if output.window is None and output.binary:
-            tail.append(to_raw(output.array))
-            fields["parameters"] = {"binary_data_size": len(tail[-1])}
+            parts.append(raw := to_raw(output.array))
+            fields["parameters"] = {"binary_data_size": len(raw)}
         elif output.window is None:
             fields["data"] = write_values(output)
         described.append(fields)
+    message: dict[str, object] = {"id": request.name} if request.name else {}
+    message["model_name"], message["model_version"] = request.model, version_of(response)
+    if parameters := parameters_of(request, response):
+        message["parameters"] = parameters
     message["outputs"] = described
-    return [orjson.dumps(message), *tail]
+    parts[0] = orjson.dumps(message)
+    return parts

@@ -1,11 +1,12 @@
 """Inference over gRPC. Raw tensors bypass the protobuf library, which would copy each twice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from msgspec.structs import replace
 from tritonclient.grpc import service_pb2 as pb
 
 from serving.core.dialect import Bytes
@@ -17,10 +18,12 @@ from serving.core.tensor import Array, NamedTensor, Tensor
 from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, parameters_of, version_of
 from serving.dialects.triton.wire.requests import Asked, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
+    KEPT_DESCRIPTIONS,
     MAX_NAMES,
+    SHORT_DESCRIPTION_BYTES,
     check_input,
     check_name_count,
-    from_raw,
+    raw_reader,
     shaped,
     to_raw,
 )
@@ -28,6 +31,7 @@ from serving.dialects.triton.wire.tensors import (
 _LIFT_FROM_BYTES = 16 << 10
 _MAX_MESSAGE_BYTES = 2**31 - 1024
 _RAW_INPUT = pb.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | DELIMITED
+_ID = pb.ModelInferResponse.ID_FIELD_NUMBER << 3 | DELIMITED
 _RAW_OUTPUT = pb.ModelInferResponse.RAW_OUTPUT_CONTENTS_FIELD_NUMBER << 3 | DELIMITED
 _CONTENTS = {
     "BOOL": "bool_contents",
@@ -68,39 +72,65 @@ def decoding_cost(size: int, message: Any, raws: Sequence[Bytes]) -> int:
     return size if any(given.datatype == "BYTES" for given in message.inputs) else 0
 
 
+class _Form(NamedTuple):
+    """What a request says besides its id and its raw inputs."""
+
+    asked: Asked
+    shared: list[SharedInput]
+    readers: list[tuple[str, Callable[[Bytes], Array]]]  # of the raw inputs, by name
+
+
 def decode_request(message: Any, raws: Sequence[Bytes]) -> Decoded:
+    """Takes the id and the raw inputs out of the message."""
+    request_id, raws = message.id, raws[:]
+    message.ClearField("id")
+    message.ClearField("raw_input_contents")
+    if raws and len(description := message.SerializeToString()) <= SHORT_DESCRIPTION_BYTES:
+        usual, shared, readers = _kept_form(description)
+    else:
+        usual, shared, readers = _read_form(message, bool(raws))
+    if len(raws) < len(readers):
+        raise InvalidRequest(f"raw_input_contents ends before input {quote(readers[len(raws)][0])}")
+    if len(raws) > len(readers):
+        raise InvalidRequest(f"raw_input_contents has {len(raws)} entries for {len(readers)} inputs")
+    inputs = [*usual.request.inputs]
+    for index, (name, read) in enumerate(readers):
+        inputs.append(NamedTensor(name, "", Tensor(read(raws[index]))))
+    request = replace(usual.request, name=request_id, inputs=inputs)
+    return Decoded(Asked(request, usual.wishes, True, usual.wants_empty_final), shared)
+
+
+@lru_cache(KEPT_DESCRIPTIONS)
+def _kept_form(description: bytes) -> _Form:
+    return _read_form(pb.ModelInferRequest.FromString(description), True)
+
+
+def _read_form(message: Any, is_raw: bool) -> _Form:
     check_name_count(len(message.inputs) + len(message.outputs) + len(message.parameters))
-    inputs: list[NamedTensor] = []
-    shared = []
+    inputs, shared, readers = [], [], []
     for given in message.inputs:
         name, datatype, shape = given.name, given.datatype, given.shape[:]
         if given.parameters and (window := read_window(read_parameters(given.parameters))):
             shared.append(SharedInput(name, datatype, shape, window))
-            continue
-        if not raws:
+        elif not is_raw:
             array = shaped(name, _read_contents(name, datatype, shape, given.contents), shape)
+            inputs.append(NamedTensor(name, "", Tensor(array)))
         elif given.HasField("contents") and given.contents.ListFields():
             raise InvalidRequest(  # Triton's own example client looks for these words
                 f"contents field must not be specified when using raw_input_contents for {quote(name)} "
                 f"for model {quote(message.model_name)}"
             )
-        elif len(inputs) < len(raws):
-            array = from_raw(name, datatype, shape, raws[len(inputs)])
         else:
-            raise InvalidRequest(f"raw_input_contents ends before input {quote(name)}")
-        inputs.append(NamedTensor(name, "", Tensor(array)))
-    if len(raws) > len(inputs):
-        raise InvalidRequest(f"raw_input_contents has {len(raws)} entries for {len(inputs)} inputs")
+            readers.append((name, raw_reader(name, datatype, shape)))
     names, wishes = [], {}
     for output in message.outputs:
         names.append(output.name)
         if output.parameters:
             wishes[output.name] = read_wish(output.name, read_parameters(output.parameters), True)
-    asked = Asked(Request(message.model_name, inputs, names, message.model_version, name=message.id), wishes)
+    asked = Asked(Request(message.model_name, inputs, tuple(names), message.model_version), wishes)
     if message.parameters:
         apply_parameters(asked, read_parameters(message.parameters))
-    asked.binary = True
-    return Decoded(asked, shared)
+    return _Form(asked, shared, readers)
 
 
 def read_parameters(parameters: Any) -> dict[str, Any]:
@@ -139,11 +169,21 @@ def _describe(model: str, version: str, outputs: tuple[tuple[str, str, tuple[int
 
 
 def write_envelope(request_id: str, parameters: Parameters | None) -> bytes:
-    message = pb.ModelInferResponse(id=request_id)
-    for key, value in (parameters or {}).items():
-        is_huge = isinstance(value, int) and value >= 2**63
-        setattr(message.parameters[key], "uint64_param" if is_huge else _PARAMETER_FIELDS[type(value)], value)
+    name = request_id.encode()
+    parts = [field_prefix(_ID, len(name)), name] if name else []
+    for key, value in parameters.items() if parameters else ():
+        parts.append((_kept_parameter if type(value) is bool else _write_parameter)(key, value))
+    return b"".join(parts)
+
+
+def _write_parameter(key: str, value: str | float) -> bytes:
+    message = pb.ModelInferResponse()
+    is_huge = isinstance(value, int) and value >= 2**63
+    setattr(message.parameters[key], "uint64_param" if is_huge else _PARAMETER_FIELDS[type(value)], value)
     return bytes(message.SerializeToString())
+
+
+_kept_parameter = lru_cache(16)(_write_parameter)  # every reply on a stream says whether it is the last
 
 
 def encode_response(asked: Asked, response: Response, outputs: Sequence[Output]) -> list[Bytes]:

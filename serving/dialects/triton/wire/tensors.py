@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ MAX_NAMES = 4096  # tensors and parameters
 _MAX_STRINGS = 1 << 22
 _MAX_RANK = 32
 _LENGTH = struct.Struct("<I")
+# Clients describe request after request alike, so what is made of a short description is kept.
+KEPT_DESCRIPTIONS, SHORT_DESCRIPTION_BYTES = 1024, 2048
 
 
 def check_name_count(count: int) -> None:
@@ -73,6 +75,17 @@ def from_raw(name: str, datatype: str, shape: Sequence[int], data: Bytes) -> Arr
         )
     values = np.frombuffer(data, np.uint8) != 0 if datatype == "BOOL" else np.frombuffer(data, dtype)
     return shaped(name, values, shape)
+
+
+def raw_reader(name: str, datatype: str, shape: Sequence[int]) -> Callable[[Bytes], Array]:
+    """`from_raw`, with its checks made once for all the requests that describe an input so."""
+    dtype, count = check_input(name, datatype, shape)
+    size = count * dtype.itemsize if count and datatype not in ("BYTES", "BOOL") else None
+
+    def read(data: Bytes) -> Array:
+        return np.ndarray(shape, dtype, data) if len(data) == size else from_raw(name, datatype, shape, data)
+
+    return read
 
 
 def _split_strings(name: str, data: bytes, most: int) -> Array:
