@@ -13,7 +13,8 @@ def install_command(extra: str) -> str:
 
     from packaging.requirements import Requirement
 
-    installer, wanted = "pip", []
+    installer = "pip"
+    wanted: list[str] = []
     for project in metadata.distributions(name="hotserve"):
         installer = (project.read_text("INSTALLER") or installer).strip()
         if not wanted:

@@ -60,7 +60,8 @@ def _bench(flags: argparse.Namespace) -> int:
 
 
 def _target(flags: argparse.Namespace) -> Target:
-    settings = Settings(timeout=flags.timeout, token=os.environ.get(TOKEN_VARIABLE), ca_file=flags.ca_file)
+    tls = {name: getattr(flags, name) for name in ("ca_file", "cert_file", "key_file")}
+    settings = Settings(timeout=flags.timeout, token=os.environ.get(TOKEN_VARIABLE), **tls)
     host = f"[{flags.host}]" if ":" in flags.host and "://" not in flags.host else flags.host
     (endpoint,) = parse_endpoints(f"{'https://' if flags.tls else ''}{host}:{flags.port}", settings)
     return Target(endpoint, settings)
@@ -75,7 +76,7 @@ def _sweep(target: Target, requests: list[tuple[int, bytes]], flags: argparse.Na
         for batch, message in requests:
             # A request that fails alone is not worth a flood.
             if (first := ask_once(target, message)).failures:
-                bar.total -= each * len(flags.concurrency)
+                bar.update(min(each * len(flags.concurrency), total - bar.n))
                 yield summarize(batch, 1, flags.seconds, [first])
                 continue
             for clients in flags.concurrency:
@@ -84,7 +85,7 @@ def _sweep(target: Target, requests: list[tuple[int, bytes]], flags: argparse.Na
                 window, done = Window(start, start + flags.seconds), bar.n + each
 
                 def tick(end: float = window.end, done: float = done) -> None:
-                    bar.update(min(done - max(end - time.monotonic(), 0), bar.total) - bar.n)
+                    bar.update(min(done - max(end - time.monotonic(), 0), total) - bar.n)
 
                 tallies = measure(target, message, clients, min(clients, flags.processes), window, tick)
                 tick()

@@ -53,6 +53,8 @@ def parse_flags(argv: list[str], program: str) -> argparse.Namespace:
     add("--timeout", type=float, default=30, metavar="SECONDS", help="for each request (default: 30)")
     add("--tls", action="store_true", help="use TLS, trusting the system's authorities")
     add("--ca_file", metavar="PEM", help="use TLS, trusting these authorities")
+    add("--cert_file", metavar="PEM", help="use TLS, and show the server this certificate")
+    add("--key_file", metavar="PEM", help="its key, unless --cert_file holds that too")
     add = parser.add_argument_group("the results").add_argument
     add("--json", action="store_true", help="print JSON")
     add("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf (the bench extra)")

@@ -51,7 +51,7 @@ class _Client(asyncio.Protocol):
         self.has_failed = False
         self._message, self._tally = message, tally
         self._start, self._end = window
-        self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpResponseParser(self)
         self._first_bytes = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

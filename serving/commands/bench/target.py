@@ -33,7 +33,7 @@ class Target:
         return host.strip("[]"), int(port)
 
     def tls(self) -> ssl.SSLContext | None:
-        return ssl.create_default_context(cafile=self.settings.ca_file) if self.endpoint.tls else None
+        return self.settings.tls_context() if self.endpoint.tls else None
 
     def message(self, path: str, headers: Mapping[str, str], body: bytes) -> bytes:
         fields = {"host": self.endpoint.address, "content-length": len(body), **self.settings.credentials}

@@ -76,7 +76,7 @@ def main(argv: Sequence[str], program: str) -> int:
     with tempfile.TemporaryDirectory(prefix="hotserve-demo-") as scratch:
         shell = Shell(Path(scratch))
         (shell.folder / "deploy_model").mkdir()
-        for file in ("train.py", *(path.relative_to(_FILES) for path in _FILES.glob("deploy_model/*"))):
+        for file in (Path("train.py"), *(path.relative_to(_FILES) for path in _FILES.glob("deploy_model/*"))):
             shutil.copyfile(_FILES / file, shell.folder / file)  # not their modes, which may be read-only
         (shell.folder / "remote").mkdir()
         try:

@@ -103,7 +103,8 @@ def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         program,
         description="Shows a model's inputs and outputs, the command that serves it, and a curl call. "
-        "It needs no server, and runs none of the model's Python code. In a shape, -1 is any size.",
+        "It needs no server, and runs none of the model's Python code. In a shape, -1 is any size, "
+        "and ? is what the model does not declare.",
     )
     add = parser.add_argument
     add("path", metavar="DIR", help="a Paddle, ONNX or torch folder, a Triton model or repository, or a .mar")

@@ -19,11 +19,18 @@ from serving.core.spec import ModelFiles, ModelSpec
 from serving.core.tensor import Array, NamedTensor, Tensor
 from serving.dialects.table import runtime_of
 from serving.engines.catalog import REFERENCE_ENGINES, open_engine
-from serving.vetting.examples import example_members, read_examples
+from serving.vetting.examples import FOLDER, example_members, read_examples
 from serving.vetting.probes import invent_requests
 from serving.vetting.runs import TensorModel
 
 _MOST_WRITTEN_OUT = 64  # elements of one input
+# For TorchScript, which declares nothing: an image, tokens, or a row of numbers.
+_USUAL_INPUTS = (
+    ("float32", (1, 3, 224, 224)),
+    ("float32", (1, 1, 28, 28)),
+    ("int64", (1, 16)),
+    *(("float32", (1, width)) for width in range(1, 1025)),
+)
 
 
 class Tried(NamedTuple):
@@ -54,7 +61,7 @@ def try_model(found: Found) -> Tried:
 def _guess(spec: ModelSpec, note: str) -> Tried:
     needed = ModelSpec(tuple(own for own in spec.inputs if not own.optional), ())
     request = next(invent_requests(needed, ModelFiles("code", "")), None)
-    return Tried(spec, request and _arrays(_for_a_command(request, True)), notes=(note,))
+    return Tried(spec, _arrays(_for_a_command(request, True)) if request else None, notes=(note,))
 
 
 def _load_and_run(found: Found, files: ModelFiles) -> Tried:
@@ -64,15 +71,16 @@ def _load_and_run(found: Found, files: ModelFiles) -> Tried:
         model = TensorModel(engine.new_runner().run, engine.spec, files)
         if files.hosted:
             return _guess(model.declaration.spec, "It keeps sequences, and was not run.")
-        refusal = "it does not declare its inputs' types; add an example in hotserve_examples/"
+        refusal = ""
         for request in _requests(found, files, model):
             try:
                 model.run(request, model.signature.bind(request))
             except (ServingError, LoadError) as error:
-                refusal = str(error).strip().partition("\n")[0][:300]
+                refusal = refusal or " ".join(str(error).split())[:200]
             else:
-                return Tried(_as_sent(model.declaration.spec, request), _arrays(request), was_run=True)
-        return _guess(model.declaration.spec, f"No request was found that it answers: {refusal}")
+                return Tried(model.declaration.spec, _arrays(request), was_run=True)
+        note = f"No request was found that it answers, so add one in {FOLDER}/. {refusal}"
+        return _guess(model.declaration.spec, note.strip())
     except LoadError as error:
         return Tried(problem=str(error))
 
@@ -86,6 +94,9 @@ def _requests(found: Found, files: ModelFiles, model: TensorModel) -> Iterator[R
         yield _for_a_command(request, False)
     for request in invent_requests(spec, files):
         yield _for_a_command(request, True)
+    for dtype, shape in _USUAL_INPUTS if any(own.dtype is None for own in spec.inputs) else ():
+        tensor = Tensor(np.ones(shape, dtype))
+        yield _for_a_command(Request("", [NamedTensor(s.name, s.alias, tensor) for s in spec.inputs]), True)
 
 
 def _for_a_command(request: Request, is_invented: bool) -> Request:
@@ -107,9 +118,3 @@ def _arrays(request: Request) -> dict[str, Array]:
         if given.tensor.lod:
             arrays[name + LOD_SUFFIX] = np.array(given.tensor.lod[0], np.int32)
     return arrays
-
-
-def _as_sent(spec: ModelSpec, request: Request) -> ModelSpec:
-    """With the types of a request that worked, where the model declares none."""
-    types = {given.name: given.tensor.array.dtype.name for given in request.inputs}
-    return replace(spec, inputs=tuple(replace(s, dtype=s.dtype or types.get(s.name)) for s in spec.inputs))
