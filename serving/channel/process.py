@@ -38,6 +38,9 @@ def become_child(role: str, supervisor_pid: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _prctl(_PR_SET_NAME, f"hot-{role}".encode())
     start_logging(role)
+    if role == "worker":  # users' code may have a module of this name; what we took from ours works on
+        for name in [name for name in sys.modules if name.partition(".")[0] == "monitor"]:
+            del sys.modules[name]
 
 
 def free_own_children() -> None:

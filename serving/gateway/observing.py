@@ -36,7 +36,8 @@ class Observer:
             return offers
         from serving.gateway.metrics_port import metrics_endpoints  # other servers are spared its imports
 
-        return [replace(offers[0], http={**offers[0].http, **metrics_endpoints(backend)}), *offers[1:]]
+        http = {**offers[0].http, **metrics_endpoints(backend)}
+        return [replace(offers[0], http=http, right=lambda _: "open"), *offers[1:]]
 
     def endpoints(self, offer: Endpoints) -> Endpoints:
         if not self._settings.request_ids:

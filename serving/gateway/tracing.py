@@ -1,7 +1,6 @@
 """OpenTelemetry's spans. Only a gateway that has an endpoint for them imports this."""
 
 import time
-from importlib import metadata
 from urllib.parse import urlsplit
 
 from opentelemetry import trace
@@ -32,7 +31,7 @@ class Tracer:
     def __init__(self, endpoint: str, share: float) -> None:
         if not urlsplit(endpoint).path.strip("/"):
             endpoint = f"{endpoint.rstrip('/')}/v1/traces"
-        own = Resource.create({"service.name": "hotserve", "service.version": metadata.version("hotserve")})
+        own = Resource.create({"service.name": "hotserve"})
         self._provider = TracerProvider(
             ParentBasedTraceIdRatio(share),
             own.merge(OTELResourceDetector().detect()),

@@ -65,13 +65,14 @@ class RecordedFraming:
 
     def __init__(self, framing: Framing, new_record: NewRecord) -> None:
         self._framing = framing
+        self._protocol = type(framing).__module__.rpartition(".")[2]  # each is named after its protocol
         self._new_record = new_record
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._framing, name)
 
     def handle(self, exchange: FramedExchange) -> None:
-        record = self._new_record("framed", self._framing.prefix.decode(), "", {})
+        record = self._new_record(self._protocol, "frame", "", {})
         token = current.set(_FramedVisit(record=record))
         try:
             self._framing.handle(exchange)

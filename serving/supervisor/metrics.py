@@ -87,11 +87,15 @@ class Readings(Struct):
 def render(readings: Readings, names: MetricNames | None) -> bytes:
     """`names` adds a dialect's own."""
     families = [*_of_requests(readings), *_of_releases(readings), *_of_server(readings)]
-    for field, name in names.counters.items() if names else ():
-        assert names is not None
-        families.append(family := CounterMetricFamily(name, _DIALECT_HELP[field], labels=list(names.labels)))
-        family.add_metric(list(names.labels.values()), getattr(readings.status.counters, field))
+    families += _of_dialect(names, readings.status.counters) if names else ()
     return generate_latest(cast(Any, SimpleNamespace(collect=lambda: families)))
+
+
+def _of_dialect(names: MetricNames, counters: Counters) -> Iterator[Metric]:
+    for field, name in names.counters.items():
+        family = CounterMetricFamily(name, _DIALECT_HELP[field], labels=list(names.labels))
+        family.add_metric(list(names.labels.values()), getattr(counters, field))
+        yield family
 
 
 def _family(name: str, text: str, labels: str, rows: _Rows) -> Metric:

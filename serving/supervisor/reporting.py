@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import os
 import time
 from collections import Counter
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from monitor.report import Report
 from serving.channel.control import ASK_ALL_METRICS, ASK_METRICS, ASK_PAGE
 from serving.core.config import Listener, ServerConfig
+from serving.core.counters import total
 from serving.core.errors import StartupError
 from serving.core.observation import METRICS_ROLE, USUAL_METRICS_PORT
 from serving.supervisor.describe import find_monitor, graph_status, model_status
@@ -74,12 +74,15 @@ class Reporter:
             if question == ASK_PAGE:
                 return msgspec.json.encode(self._page(readings))
             names = self._config.metric_names if question == ASK_ALL_METRICS else None
-            readings.totals = copy.deepcopy(readings.totals)
-            readings.status.counters = copy.deepcopy(readings.status.counters)
+            # Copies, since the counting goes on while the thread reads.
+            readings.totals = {name: total([own]) for name, own in readings.totals.items()}
+            readings.status.counters = total([readings.status.counters])
             return await asyncio.to_thread(render, readings, names)
 
     async def _readings(self) -> Readings:
         status, fleet = await self.status(), self._fleet
+        wanted = {*fleet.graphs, *(name for name, model in fleet.models.items() if model.wanted_keepers)}
+        status.models = [track for track in status.models if track.name in wanted]  # the rest are unloading
         pending: Counter[str] = Counter()
         for (name, _, _), count in self._gateways.pending:
             pending[name] += count
