@@ -65,7 +65,7 @@ class Settings:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")  # or it would prompt
             except ssl.SSLError:
                 raise ValueError(
-                    "cert_file and key_file must hold a certificate and its key, in PEM and without a password"
+                    "cert_file and key_file must hold a certificate and its key, in PEM, with no password"
                 ) from None
         return context
 

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 
+from serving.core.memory_file import memory_file
 from serving.core.secret_files import read_secret
 from serving.core.tls import Tls
 
@@ -46,7 +47,7 @@ class Identity:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # TLS 1.2 and later
         context.options |= ssl.OP_NO_RENEGOTIATION
         context.set_alpn_protocols(_PROTOCOLS)
-        with os.fdopen(os.memfd_create("tls"), "wb") as file:  # `ssl` takes a key only from a file
+        with os.fdopen(memory_file("tls"), "wb") as file:  # `ssl` takes a key only from a file
             file.write(self.chain + self.key)
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

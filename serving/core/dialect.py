@@ -18,10 +18,10 @@ from serving.core.spec import ModelFiles, ModelSpec
 from serving.core.wiring import Wiring
 
 if TYPE_CHECKING:
-    import grpc
+    from grpc import RpcMethodHandler, StatusCode
 
 Bytes = bytes | bytearray | memoryview
-GrpcServices = Mapping[str, Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]]  # by service, then method
+GrpcServices = Mapping[str, Mapping[str, "RpcMethodHandler[Any, Any]"]]  # by service, then method
 
 VERSION_HEADER = "x-model-version"
 MAX_GRPC_DETAILS = 1500  # clients drop a call whose trailers pass 8 KB, and each byte may be escaped
@@ -111,7 +111,7 @@ class Endpoints:
     right: Callable[[bytes], Right] = lambda _: "manage"
     # These two hold for all that the port speaks, and only the first dialect's count.
     own_check: Callable[[bytes], OwnCheck] | None = None
-    grpc_refusal: "Callable[[ServingError], tuple[grpc.StatusCode, str]] | None" = None
+    grpc_refusal: "Callable[[ServingError], tuple[StatusCode, str]] | None" = None
 
 
 class Backend(Predictor, Protocol):

@@ -75,6 +75,9 @@ def _refusing(code: grpc.StatusCode, details: str) -> Handler:
 
 def _unread(handler: Handler) -> Handler:
     """Answers as if the message were empty. grpcio would gather all of it, however large."""
+    if handler.response_streaming:
+        # While it lasted, it would hold a window of unread data. On this status, channels skip the check.
+        return _refusing(grpc.StatusCode.UNIMPLEMENTED, "Watch needs a token; Check needs none")
 
     async def nothing(_: object) -> object:
         return handler.request_deserializer(b"") if handler.request_deserializer else b""

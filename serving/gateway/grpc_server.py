@@ -1,5 +1,6 @@
 """grpcio, with the dialects' services, health and reflection."""
 
+import logging
 import os
 import secrets
 from collections.abc import Sequence
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 # Paddle's Java SDK opens a channel for every call, and never closes one. The goodbye is a graceful one.
 _IDLE_MILLISECONDS = 120_000
 _WINDOW_BYTES = 2 << 20
+
+# grpcio logs a traceback when a call ends just before its reply, which any client can bring about.
+logging.getLogger("grpc._cython.cygrpc").addFilter(
+    lambda record: not str(record.msg).startswith("ExecuteBatchError")
+)
 
 
 class GrpcServer:
@@ -136,4 +142,5 @@ def _credentials(identity: "Renewed[Identity]") -> grpc.ServerCredentials:
         before, given = given, identity.current
         return None if given is before else configuration()
 
-    return grpc.dynamic_ssl_server_credentials(configuration(), renewed, given.client_ca is not None)
+    is_mutual = given.client_ca is not None
+    return grpc.dynamic_ssl_server_credentials(configuration(), renewed, is_mutual)  # type: ignore[arg-type]

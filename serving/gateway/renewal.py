@@ -34,7 +34,7 @@ class Renewed(Generic[T]):
                 loaded = seen
                 try:
                     self.current = await asyncio.to_thread(self._load)
-                except ValueError as error:
+                except (ValueError, OSError) as error:
                     log.error("%s; what was read before stays in use", error)
                 else:
                     log.info("renewed from %s", ", ".join(self._files))

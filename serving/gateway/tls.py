@@ -96,7 +96,8 @@ class TlsConnection(asyncio.BufferedProtocol, asyncio.Transport):
         if self._has_ended:
             return
         records = []
-        for part in map(memoryview, list_of_data):
+        for data in list_of_data:
+            part = memoryview(data)
             for start in range(0, len(part), _PIECE_BYTES):
                 self._tls.write(part[start : start + _PIECE_BYTES])
                 records.append(self._outgoing.read())

@@ -5,7 +5,7 @@ import pytest
 
 from tests.protocol.conftest import ECHO, ECHO_CONFIG
 from tests.protocol.helpers import MAX_BODY
-from tests.security.helpers import ADMIN, USER, Secrets
+from tests.security.helpers import ADMIN, KEYSTORE_PASSWORD, USER, Secrets
 from tests.support.onnx_models import write_onnx
 from tests.support.server import Server, free_port
 
@@ -35,3 +35,19 @@ def locked(tmp_path_factory, secrets):
     """With mutual TLS and both kinds of token."""
     with running_echo(tmp_path_factory.mktemp("locked"), *secrets.flags("_")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def locked_for_java(tmp_path_factory):
+    """What clients/java's LockedServerTest reads. The JVM may have no encoding for Chinese paths."""
+    home = tmp_path_factory.mktemp("locked")
+    own = Secrets(home / "secrets")
+    with running_echo(home, *own.flags("_")) as server:
+        keystore = own.keystore(own.client_cert, own.client_key)
+        yield {
+            "port": server.port,
+            "ca": own.ca,
+            "keystore": keystore,
+            "password": KEYSTORE_PASSWORD,
+            "token": USER,
+        }

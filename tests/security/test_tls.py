@@ -33,11 +33,11 @@ def test_our_client(locked, options, transport, size):
             assert np.array_equal(result["minus"], -floats(size)) and result.version == locked.version
 
 
-@pytest.mark.parametrize("transport", ["json", "grpc"])
+@pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_our_client_tells_what_is_missing(locked, secrets, options, transport):
     def attempt(**given):
         with Client(f"127.0.0.1:{locked.port}", transport=transport, retries=0, **given) as client:
-            client.predict({"x": floats(3)})
+            client.predict({"x": floats(4 * MIB)})  # so that the refusal overtakes the upload
 
     with pytest.raises(Unauthorized, match="needs a token"):
         attempt(**options)

@@ -72,7 +72,9 @@ def test_grpc(locked, secrets, port):
         assert health_pb2.HealthCheckResponse.FromString(call(channel, CHECK).result()).status == 1
         unknown = health_pb2.HealthCheckRequest(service="unknown").SerializeToString()
         assert call(channel, CHECK, unknown, USER).code() == grpc.StatusCode.NOT_FOUND
-        assert next(channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")) == b"\x08\x01"
+        watch = channel.unary_stream("/grpc.health.v1.Health/Watch")
+        assert next(watch(b"", metadata=tuple(bearer(USER).items()))) == b"\x08\x01"
+        assert watch(b"").code() == grpc.StatusCode.UNIMPLEMENTED
 
         reflect = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo
         question = [reflection_pb2.ServerReflectionRequest(list_services="")]

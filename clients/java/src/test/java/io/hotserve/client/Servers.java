@@ -22,6 +22,10 @@ public final class Servers {
     return describe(model).getString("version");
   }
 
+  public static String setting(String model, String name) {
+    return describe(model).getString(name);
+  }
+
   private static JSONObject describe(String model) {
     return new JSONObject(Vector.read("hotserve.servers")).getJSONObject(model);
   }
