@@ -1,10 +1,12 @@
 """Text logs, the monitor's, and the flags."""
 
+import http.client
 import json
 import logging
 import re
 import signal
 import socket
+from contextlib import closing
 
 import pytest
 
@@ -66,10 +68,14 @@ def test_a_receiver_that_is_gone_fails_no_request_and_holds_up_no_stop(serve, tm
         assert server.wait() == 0 and " access " not in server.log
 
 
-def test_without_ids(serve, tmp_path):
-    server = serve(write_onnx_linear(tmp_path / "model"), *ORT, "--no_request_ids")
+def test_without_ids_and_with_metrics_on_another_address(serve, tmp_path):
+    flags = ["--no_request_ids", "--metrics_host", "127.0.0.2", "--metrics_port", port := free_port()]
+    server = serve(write_onnx_linear(tmp_path / "model"), *ORT, *flags)
     reply = post(server, **{"x-request-id": "mine"})
     assert (reply.status, "x-request-id" in reply.headers) == (200, False)
+    with closing(http.client.HTTPConnection("127.0.0.2", port)) as link:
+        link.request("GET", "/metrics")
+        assert b'hotserve_requests_total{model="model",outcome="ok"} 1.0' in link.getresponse().read()
 
 
 def test_the_monitor_logs_json_without_secrets(tmp_path):

@@ -1,6 +1,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from serving.core.counters import LATENCY_BOUNDS_US
@@ -28,6 +29,8 @@ def test_counts_are_summed_and_outlast_gateways_workers_and_versions(serve, tmp_
         scrapes.append(now)
         return now
 
+    sockets = psutil.Process(server.process.pid).net_connections("inet")
+    assert {link.laddr.ip for link in sockets if link.laddr.port == port} == {"127.0.0.1"}
     settle(server)
     for transport in ("json", "proto", "grpc") * 3:
         predict(server.port, ZEROS, transport=transport)
@@ -57,6 +60,7 @@ def test_counts_are_summed_and_outlast_gateways_workers_and_versions(serve, tmp_
     now = scrape()
     assert (now("model_behind"), now("model_version_info", version=second), now("swaps_total")) == (0, 1, 1)
     command(server, "rollback")
+    assert server.next_live() == server.first_version
     replace_model(folder, write_fragile, 3)
     server.next_live()
     wait_until(lambda: predict(server.port, HUGE) and scrape()("rollbacks_total", cause="automatic"))

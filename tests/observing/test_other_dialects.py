@@ -77,7 +77,7 @@ def test_a_pipeline_takes_it_all_from_its_config(tmp_path, receiver, monkeypatch
         failed = session.post(url, json={"key": [], "value": []})
         (entry,) = entries(server, request_id=failed.headers["x-request-id"], level="WARNING")
         assert failed.json()["err_no"] and "KeyError" in entry["error"]
-        now = Scrape(port, "/metrics")
+        now = Scrape(port, "/metrics")  # which needs no token
         assert [now("requests_total", model="shop", outcome=each) for each in ("ok", "error")] == [1, 1]
         assert v2.send(port, v2.Call("/")).status == 404
         assert token not in server.log and "no effect" not in server.log

@@ -69,15 +69,6 @@ def test_it_only_reads_and_only_its_own_files(port):
     assert (status(port, "/page.json", "POST"), status(port, "/../metrics_port.py")) == (405, 404)
 
 
-def test_the_metrics_port_listens_on_loopback_unless_told(serve, tmp_path):
-    folder = write_onnx_linear(tmp_path / "model")
-    for flags, host in (((), "127.0.0.1"), (("--metrics_host", "127.0.0.2"), "127.0.0.2")):
-        server = serve(folder, "--metrics_port", (port := free_port()), *flags, wait=False)
-        server.expect("listening on")
-        sockets = psutil.Process(server.process.pid).net_connections("inet")
-        assert {link.laddr.ip for link in sockets if link.laddr.port == port} == {host}
-
-
 @pytest.mark.slow
 def test_in_a_browser(serve, tmp_path):
     from playwright.sync_api import expect

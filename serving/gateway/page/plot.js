@@ -4,7 +4,7 @@ const LEFT = 54, RIGHT = 4, TOP = 26, BOTTOM = 20;
 const MIN_SECONDS = 30;
 const LETTER_WIDTH = 6.6;
 const MARKS = {
-  swap: ["good", "swap to"],
+  swap: ["good", "swap", "to"],
   rejection: ["bad", "rejected"],
   rollback: ["warn", "rollback"],
   "automatic rollback": ["warn", "rolled back"],
@@ -25,20 +25,18 @@ function path(times, values, x, y) {
   return values.map((value, index) => (value == null ? "" : step(value, index))).join("");
 }
 
-// From the newest on, each gets words if there is room for them.
+// Each gets as many words as there is room for since the one before.
 function drawMarks(marks, x, floor, hasWords) {
-  let free = Infinity;
-  return marks.toReversed().map(({ time, what, version }) => {
-    const [tone, verb] = MARKS[what];
-    const [at, words] = [x(time), `${verb} ${version}`.trim()];
-    const start = at - 8 - words.length * LETTER_WIDTH;
-    const fits = hasWords && at < free && start > 0;
-    if (fits) free = start;
+  return marks.map(({ time, what, version }, index) => {
+    const [tone, name, joint] = MARKS[what];
+    const [at, words] = [x(time), [name, version && joint, version].filter(Boolean).join(" ")];
+    const room = hasWords ? at - 16 - (index ? x(marks[index - 1].time) : 0) : 0;
+    const shown = [words, name].find((text) => text.length * LETTER_WIDTH < room);
     return svg("g", { class: `mark ${tone}`, "data-what": what },
       svg("title", {}, `${clock(time)} ${words}`),
       svg("line", { x1: at, x2: at, y1: hasWords ? 14 : TOP, y2: floor }),
       hasWords && svg("circle", { cx: at, cy: 14, r: 3.5 }),
-      fits && svg("text", { x: at - 8, y: 18, "text-anchor": "end" }, words));
+      shown && svg("text", { x: at - 8, y: 18, "text-anchor": "end" }, shown));
   });
 }
 
