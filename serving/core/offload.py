@@ -1,6 +1,7 @@
 """Keeps long conversions off the event loop, without making short ones pay for a thread."""
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,7 @@ def convert_in_thread(
         else:
             loop.call_soon_threadsafe(then, result)
 
-    _threads.submit(run)
+    _threads.submit(contextvars.copy_context().run, run)  # so that a request keeps its id
 
 
 def as_serving_error(error: Exception) -> ServingError:

@@ -60,6 +60,7 @@ class GraphRun:
         self._scope = scope
         self._owner = owner
         self._on_end = on_end
+        self._watch_step = getattr(call.sink, "watch_step", None)  # a traced request's sink has it
         self._started_us = time.time_ns() // 1000
         # By follower and step.
         self._unread: defaultdict[tuple[str, str], deque[Response]] = defaultdict(deque)
@@ -149,7 +150,8 @@ class GraphRun:
             min(given.deadline, time.monotonic() + step.timeout) if step.timeout else given.deadline
         )
         self._busy += 1
-        call = self._owner.submit(request, sink, True)
+        watched = self._watch_step(step.name, step.model, sink) if self._watch_step else sink
+        call = self._owner.submit(request, watched, True)
         if not sink.has_ended:
             self._open[sink] = call
             self._send_earlier_reply()

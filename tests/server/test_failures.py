@@ -159,7 +159,7 @@ def test_a_request_that_hangs_its_worker_fails_alone(serve, tmp_path):
         load.wait_for_more()
     assert load.failures == []
     assert server.log.count("was killed after hanging") == 2
-    assert "request with log_id 77 failed" in server.log
+    assert "request 77 for model 'model' failed" in server.log
 
 
 def test_a_frozen_idle_worker_is_replaced(serve, tmp_path):

@@ -1,6 +1,5 @@
 """A call to GeneralModelService, whichever transport carries it."""
 
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,8 +16,6 @@ from serving.core.request import Cancellable, Predictor, Response
 from serving.dialects.paddle import json_codec, protobuf_codec
 from serving.dialects.paddle.proto import general_model_service_pb2 as pb
 from serving.dialects.paddle.tensors import PaddleRequest
-
-log = logging.getLogger(__name__)
 
 SERVICE = pb.DESCRIPTOR.services_by_name["GeneralModelService"]
 METHODS = tuple(method.name for method in SERVICE.methods)
@@ -102,6 +99,8 @@ class Inference(ABC):
         self._decoded_us = time.time_ns() // 1000
         if timeout is not None:
             given.request.deadline = time.monotonic() + timeout
+        if given.log_id:
+            given.request.name = str(given.log_id)
         self._call = self._predictor.submit(given.request, self)
 
     def reply(self, response: Response) -> None:
@@ -110,9 +109,6 @@ class Inference(ABC):
     def end(self, error: ServingError | None) -> None:
         assert self._given is not None
         if error is not None:
-            if isinstance(error, errors.InternalError | errors.DeadlineExceeded):
-                # Escaped, since an engine's message may repeat what the client sent.
-                log.warning("request with log_id %d failed: %r", self._given.log_id, str(error))
             suffix = f" (log_id {self._given.log_id})" if self._given.log_id else ""
             self._refuse(type(error)(f"{error}{suffix}"))
             return

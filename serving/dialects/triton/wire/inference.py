@@ -1,6 +1,5 @@
 """The steps between a decoded request and the core, and between a response and its encoding."""
 
-import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from serving.core.dialect import Backend, Bytes
-from serving.core.errors import Cancelled, DeadlineExceeded, InternalError, ServingError, quote
+from serving.core.errors import Cancelled, ServingError, quote
 from serving.core.offload import INLINE_BYTES, as_serving_error, convert_in_thread
 from serving.core.request import Cancellable, Parameters, Request, Response, SequenceStep
 from serving.core.tensor import Array, NamedTensor, Tensor
@@ -22,8 +21,6 @@ from serving.dialects.triton.wire.regions import Regions
 from serving.dialects.triton.wire.requests import Asked, Window
 from serving.dialects.triton.wire.statuses import unsupported
 from serving.dialects.triton.wire.tensors import DATATYPES, from_raw, to_raw
-
-log = logging.getLogger(__name__)
 
 _COST_PER_VALUE = 20  # in bytes of JSON
 _FEW_VALUES = 64
@@ -161,12 +158,6 @@ def encoding_cost(asked: Asked, response: Response) -> int:
     return cost
 
 
-def note_failure(model: str, error: ServingError) -> None:
-    if isinstance(error, InternalError | DeadlineExceeded):
-        # Escaped, since a model's message may repeat what the client sent.
-        log.warning("a request for model %r failed: %r", model, str(error))
-
-
 class Inference(Struct, eq=False):
     """One call with one reply, from its bytes to its reply's bytes. Subclasses are the transports.
 
@@ -232,7 +223,6 @@ class Inference(Struct, eq=False):
     def end(self, error: ServingError | None) -> None:
         response = self._response
         if error is not None:
-            note_failure(self._asked.request.model, error)
             self._refuse(error)
         elif response is None or self._is_stream:  # it was loading or swapped after the request came
             self._refuse(unsupported("the model does not answer exactly once, so it needs a streaming call"))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from serving.core.errors import InternalError, ServingError, Unavailable
 from serving.core.offload import INLINE_BYTES, convert
 from serving.core.request import Cancellable, Predictor, Response
-from serving.dialects.triton.wire.inference import Unread, note_failure
+from serving.dialects.triton.wire.inference import Unread
 from serving.dialects.triton.wire.requests import Asked
 
 T = TypeVar("T")
@@ -65,8 +65,6 @@ class Source:
         # The inputs need not wait for the client to read. A copy, since the core may still hold the request.
         self.asked.request, self.call = replace(self.asked.request, inputs=()), None
         if not self._is_over:
-            if error is not None:
-                note_failure(self.asked.request.model, error)
             self._put(error, True)
 
     def _put(self, content: Response | ServingError | None, is_final: bool) -> None:
