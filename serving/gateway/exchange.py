@@ -6,13 +6,13 @@ from functools import lru_cache, partial
 from http import HTTPStatus
 from typing import Protocol
 
-from msgspec import Struct
-
 from serving.core.dialect import Bytes, HttpEndpoint
 from serving.core.errors import UNKNOWN_ENCODING, InvalidRequest, ServingError, Unavailable
 from serving.core.offload import convert
 from serving.core.request import Cancellable
 from serving.gateway.bodies import TOO_MUCH_AT_ONCE, BodyStore, deflate, gzip
+from serving.gateway.visits import ID_HEADER, Visit, usable_id
+from serving.router.tallies import error_replies
 
 PLAIN_TEXT = b"content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n"
 
@@ -20,6 +20,8 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STATUS_LINES = {code: f"HTTP/1.1 {code} {_PHRASES.get(code, '')}\r\n".encode() for code in range(200, 1000)}
 _AS_FOR = {b"HEAD": b"GET"}
 _GZIP_FROM_BYTES = 1024
+_ID_START = f"{ID_HEADER}: ".encode()
+_ID_LINE = re.compile(rb"^%b(.*)\r\n" % _ID_START, re.MULTILINE)
 _COMPRESSORS = {b"gzip": gzip, b"deflate": deflate}
 _ACCEPTED = re.compile(rb"\b(gzip|deflate|identity)\b(?:\s*;\s*q=(\d+(?:\.\d*)?))?")
 
@@ -32,23 +34,28 @@ def _accepted_encodings(header: bytes) -> list[bytes]:
 
 
 class Writer(Protocol):
+    @property
+    def peer(self) -> str: ...
+
     def write_some(self, parts: list[Bytes], size: int) -> None: ...
 
     def write_last(self, exchange: "Exchange", parts: list[Bytes], size: int) -> None: ...
 
 
-class Exchange(Struct, eq=False):
+class Exchange(Visit, eq=False):
     method: bytes
     url: bytes
     headers: dict[bytes, bytes]
     header_names: list[bytes]
     endpoint: HttpEndpoint | None
-    _writer: Writer
+    writer: Writer
     body: Bytes = b""
     work: Cancellable | None = None
     keep_alive: bool = True
     http10: bool = False
     refusal: ServingError | None = None  # why the request could not be read
+    is_visit: bool = False  # health checks and scrapes are not
+    _stream_status: int = 0
 
     def start(self, bodies: BodyStore) -> None:
         endpoint = self.endpoint
@@ -93,6 +100,12 @@ class Exchange(Struct, eq=False):
             self.endpoint.refuse(self, error)
 
     def respond(self, status: int, head: bytes, body: Sequence[Bytes], compressible: bool = False) -> None:
+        if self.is_visit:
+            head = self._with_id(head)
+            if status >= 400:
+                self._note_error(status, body)
+            if self.record is not None:
+                self.close(status, status >= 400)
         size = len(body[0]) if len(body) == 1 else sum(map(len, body))
         encoding = b"accept-encoding" in self.headers and self._choose_encoding(status, size, compressible)
         if encoding and (compress := _COMPRESSORS.get(encoding)):
@@ -103,6 +116,20 @@ class Exchange(Struct, eq=False):
         else:
             self._send(status, head, body, size)
 
+    def _with_id(self, head: bytes) -> bytes:
+        if (start := head.find(_ID_START)) >= 0:  # TorchServe makes its own
+            if self.id and head.startswith(b"%b%b\r" % (_ID_START, self.id.encode()), start):
+                return head
+            if own := _ID_LINE.search(head):
+                self.id = self.id or usable_id(own[1].decode("latin-1"))
+                head = head[: own.start()] + head[own.end() :]
+        return b"%b%b%b\r\n" % (head, _ID_START, self.named().encode())
+
+    def _note_error(self, status: int, body: Sequence[Bytes]) -> None:
+        error_replies[f"http {status}"] += 1
+        if status == 500 and not self.failure:
+            self.fail("", bytes(body[0][:1000]).decode(errors="replace") if body else "")
+
     def _choose_encoding(self, status: int, size: int, compressible: bool) -> bytes | None:
         accepted = _accepted_encodings(self.headers[b"accept-encoding"])
         if self._negotiates:
@@ -112,22 +139,25 @@ class Exchange(Struct, eq=False):
         return b"gzip" if pays and b"gzip" in accepted else None
 
     def begin_stream(self, status: int, head: bytes) -> None:
+        if self.is_visit:
+            self._stream_status, head = status, self._with_id(head)
         if self.http10:  # it has no chunks, so the end of the connection is the end of the body
             self.keep_alive = False
         else:
             head += b"transfer-encoding: chunked\r\n"
-        self._writer.write_some([_STATUS_LINES[status], head, self._connection_line(), b"\r\n"], 0)
+        self.writer.write_some([_STATUS_LINES[status], head, self._connection_line(), b"\r\n"], 0)
 
     def stream(self, chunk: bytes) -> None:
         if chunk and self.method != b"HEAD":  # an empty chunk would be the last
             parts: list[Bytes] = [chunk] if self.http10 else [b"%x\r\n" % len(chunk), chunk, b"\r\n"]
-            self._writer.write_some(parts, len(chunk))
+            self.writer.write_some(parts, len(chunk))
 
     def end_stream(self, is_whole: bool = True) -> None:
         self.body, self.work = b"", None
+        self.close(self._stream_status, not is_whole)
         self.keep_alive &= is_whole
         has_last_chunk = is_whole and not self.http10 and self.method != b"HEAD"
-        self._writer.write_last(self, [b"0\r\n\r\n"] if has_last_chunk else [], 0)
+        self.writer.write_last(self, [b"0\r\n\r\n"] if has_last_chunk else [], 0)
 
     def _connection_line(self) -> bytes:
         if not self.keep_alive:
@@ -140,4 +170,4 @@ class Exchange(Struct, eq=False):
         if self.http10 or not self.keep_alive:
             head += self._connection_line()
         head = b"%b%bcontent-length: %d\r\n\r\n" % (_STATUS_LINES[status], head, size)
-        self._writer.write_last(self, [head] if self.method == b"HEAD" else [head, *body], size)
+        self.writer.write_last(self, [head] if self.method == b"HEAD" else [head, *body], size)

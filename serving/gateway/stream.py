@@ -47,6 +47,11 @@ class Stream(asyncio.BufferedProtocol, ABC):
     @abstractmethod
     def is_busy(self) -> bool: ...
 
+    @property
+    def peer(self) -> str:
+        address = self._transport.get_extra_info("peername")
+        return str(address[0]) if address else ""
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._connections.add(self)

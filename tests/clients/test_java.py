@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tests.security.conftest import locked_for_java  # noqa: F401
 from tests.support.onnx_models import write_onnx
 from tests.support.pipeline import start_shop
 from tests.support.program import PROJECT
@@ -74,12 +75,17 @@ def blue_jpeg(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def jar(served, colours, shop, blue_jpeg, tmp_path_factory):
+def jar(served, colours, shop, blue_jpeg, locked_for_java, tmp_path_factory):  # noqa: F811
     """The self-contained jar, which Maven builds only once the JUnit tests pass."""
     models = {case["model"] for case in json.loads(VECTORS.read_bytes())}
     served.start(models)
     servers = tmp_path_factory.mktemp("java") / "servers.json"
-    described = {"colours": colours, "shop": shop, **{model: served[model]._asdict() for model in models}}
+    described = {
+        "colours": colours,
+        "locked": locked_for_java,
+        "shop": shop,
+        **{model: served[model]._asdict() for model in models},
+    }
     servers.write_text(json.dumps(described, default=str))
     shutil.rmtree(SDK / "target/surefire-reports", ignore_errors=True)
     for stale in SDK.glob("target/*.jar"):

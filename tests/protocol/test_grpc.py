@@ -1,5 +1,7 @@
 """gRPC, through the relay and on its own port."""
 
+from unittest.mock import ANY
+
 import grpc
 import numpy as np
 import pytest
@@ -33,7 +35,7 @@ def test_methods(echo, connection, method, compression):
     call = connection.unary_unary(f"/{SERVICE}/{method}")
     reply, outcome = call.with_call(proto_body(floats(1000)), compression=compression)
     assert np.array_equal(only_output(reply), floats(1000))
-    assert dict(outcome.trailing_metadata()) == {"x-model-version": echo.version}
+    assert dict(outcome.trailing_metadata()) == {"x-model-version": echo.version, "x-request-id": ANY}
 
 
 def test_big_messages_share_a_connection(connection):
