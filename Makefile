@@ -12,7 +12,7 @@ PPOCR := .cache/ppocr
 PPOCR_ONNX := .cache/ppocr-onnx
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-install soak compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-install test-cluster soak compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -41,6 +41,10 @@ test-remotes: $(VENV)/.has-test-remotes setup-torchserve
 # A wheel and a git URL, installed as a user would, on this Python and on the newest that Paddle supports (from micromamba).
 test-install: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup tests/install
+
+# Ray Serve, the Helm chart and HAProxy. Without micromamba or haproxy, those tests skip, unless CI is set.
+test-cluster: $(VENV)/.has-ray $(VENV)/.has-torchserve
+	$(BIN)/python -m tests.cluster
 
 # Releases under load, with kills and outages. CI runs a short one.
 RELEASES ?= 200
