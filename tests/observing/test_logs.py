@@ -58,14 +58,17 @@ def test_the_access_log_as_text_and_spans_that_are_flushed_at_the_stop(serve, tm
         assert (server.log.count(" access "), receiver.resource["service.name"]) == (3, "hotserve")
 
 
-def test_a_receiver_that_is_gone_fails_no_request_and_holds_up_no_stop(serve, tmp_path):
+def test_sampling_and_a_receiver_that_is_gone(serve, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        server = serve(write_onnx_linear(tmp_path / "model"), *ORT, "--trace_endpoint", url)
-        assert post(server).status == 200
+        flags = ["--trace_endpoint", url, "--trace_share", "0", "--access_log"]
+        server = serve(write_onnx_linear(tmp_path / "model"), *ORT, *flags)
+        assert post(server).status == 200 and "trace_id" not in server.expect(" access ")
+        assert post(server, traceparent=f"00-{'a' * 32}-{'b' * 16}-01").status == 200
+        server.expect(f" access .* trace_id={'a' * 32}")
         server.process.send_signal(signal.SIGTERM)
-        assert server.wait() == 0 and " access " not in server.log
+        assert server.wait() == 0
 
 
 def test_without_ids_and_with_metrics_on_another_address(serve, tmp_path):

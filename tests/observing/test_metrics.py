@@ -95,7 +95,7 @@ def test_the_queue_overload_timeouts_and_strangers_names(serve, tmp_path):
         2,
     ]
     assert {key[0] for key in now.counts.keys() - series} == {"hotserve_error_replies_total"}
-    assert "stranger" not in now.text
+    assert "stranger" not in now.text and " access " not in server.log
 
 
 def test_quantiles_come_from_their_buckets():
