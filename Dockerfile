@@ -1,39 +1,34 @@
 # docker build -t hotserve .
 # docker build -t hotserve:gpu --build-arg ENGINES=gpu .
 ARG BASE=python:3.11-slim-bookworm
-ARG ENGINES=cpu
 
-FROM ${BASE} AS environment
+FROM ${BASE} AS build
+ARG ENGINES=cpu
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/hotserve/bin:$PATH
-RUN python -m venv /opt/hotserve && mkdir /opt/hotserve/cuda11
 WORKDIR /source
 COPY constraints.txt .
+RUN python -m venv /opt/hotserve && mkdir /opt/hotserve/cuda11
 
-FROM environment AS for-cpu
-# PyPI's torch brings gigabytes of CUDA. With an empty TORCH_INDEX, that one is used all the same.
+# PyPI's torch brings gigabytes of CUDA, which a CPU has no use for.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-# hadolint ignore=DL3013
-RUN test -z "$TORCH_INDEX" \
-    || pip install --no-cache-dir -c constraints.txt --no-deps --index-url "$TORCH_INDEX" torch torchvision
+RUN if [ "$ENGINES" = cpu ] && [ -n "$TORCH_INDEX" ]; then \
+        pip install --no-cache-dir -c constraints.txt --no-deps --index-url "$TORCH_INDEX" torch torchvision; \
+    fi
 
-FROM environment AS for-gpu
 # torch and ONNX Runtime bring their own CUDA. Paddle needs 11.8 and cuDNN 8, by names without a version.
-RUN pip install --no-cache-dir --no-deps --target /tmp/cuda11 \
-        nvidia-cublas-cu11==11.11.3.6 nvidia-cuda-nvrtc-cu11==11.8.89 \
-        nvidia-cuda-runtime-cu11==11.8.89 nvidia-cudnn-cu11==8.9.6.50 nvidia-cufft-cu11==10.9.0.58 \
-        nvidia-curand-cu11==10.3.0.86 nvidia-cusolver-cu11==11.4.1.48 nvidia-cusparse-cu11==11.7.5.86 \
-    && mv /tmp/cuda11/nvidia/*/lib/*.so.* /opt/hotserve/cuda11/ \
-    && for each in /opt/hotserve/cuda11/*.so.*; do ln -sf "$each" "${each%%.so.*}.so"; done
+RUN if [ "$ENGINES" = gpu ]; then \
+        pip install --no-cache-dir --no-deps --target /tmp/cuda11 \
+            nvidia-cublas-cu11==11.11.3.6 nvidia-cuda-nvrtc-cu11==11.8.89 nvidia-cuda-runtime-cu11==11.8.89 \
+            nvidia-cudnn-cu11==8.9.6.50 nvidia-cufft-cu11==10.9.0.58 nvidia-curand-cu11==10.3.0.86 \
+            nvidia-cusolver-cu11==11.4.1.48 nvidia-cusparse-cu11==11.7.5.86 \
+        && mv /tmp/cuda11/nvidia/*/lib/*.so.* /opt/hotserve/cuda11/ \
+        && for each in /opt/hotserve/cuda11/*.so.*; do ln -sf "$each" "${each%%.so.*}.so"; done; \
+    fi
 
-# hadolint ignore=DL3006
-FROM for-${ENGINES} AS build
-ARG ENGINES
 ARG EXTRAS=torchserve-vision,cloud,ocr,otel
-WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY monitor monitor
 COPY serving serving
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir -c constraints.txt ".[${ENGINES},${EXTRAS}]"
 
 FROM ${BASE}

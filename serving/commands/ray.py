@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from serving.commands.help_text import add_examples
 from serving.core.arguments import between
 from serving.core.extras import require
 from serving.ray_serve.settings import Command, Settings, read_settings
@@ -68,23 +69,30 @@ def _stop(serve: Any, name: str) -> int:
 def _parser(program: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         program,
-        usage="%(prog)s (--remote_path URL | --stop) [options] [{serve,triton,torchserve} ITS FLAGS]",
         description="Runs replicas on a Ray cluster. Each holds a server, and a monitor that follows "
         "--remote_path. The command returns once they serve.",
     )
+    add_examples(
+        parser,
+        "--remote_path s3://models/ocr --replicas 2",
+        "--remote_path s3://models/all --gpus 1 triton --probation=30",
+        "--stop",
+        usage="(--remote_path URL | --stop) [options] [SERVER [ITS FLAGS]]",
+    )
     port = between(int, 1, 65535)
     add = parser.add_argument
-    add("server", nargs=argparse.REMAINDER, help="the server's command and flags, without folders and ports")
+    add("server", nargs=argparse.REMAINDER, metavar="SERVER", help="serve (default), triton or torchserve")
     add("--remote_path", metavar="URL", help="the store that every replica follows")
     add(
         "--monitor_flags",
         type=shlex.split,
         default=[],
         metavar="'FLAGS'",
-        help="more flags for the monitors, as in --monitor_flags='--interval 5'",
+        help="for the monitors, after an =",
     )
     add("--address", default="auto", help="the cluster's (default: $RAY_ADDRESS, or the one on this machine)")
     add("--name", default="hotserve", help="the application's (default: %(default)s)")
+    add("--route_prefix", default="/", metavar="/PATH", help="sets applications apart (default: /)")
     add("--stop", action="store_true", help="finish the accepted requests, and remove the application")
 
     add = parser.add_argument_group("replicas").add_argument
@@ -96,7 +104,11 @@ def _parser(program: str) -> argparse.ArgumentParser:
     add = parser.add_argument_group("Ray's proxies (the cluster's first application sets them)").add_argument
     add("--host", default="127.0.0.1", help="the address for HTTP (default: %(default)s)")
     add("--port", type=port, default=8000, help="for HTTP (default: %(default)s)")
-    add("--grpc_port", type=port, help="for gRPC, which Ray opens on every address (default: none)")
+    add(
+        "--grpc_port",
+        type=port,
+        metavar="PORT",
+        help="for gRPC, which Ray opens on every address (default: none)",
+    )
     add("--head_only", action="store_true", help="one proxy on the head, not one on each node")
-    parser.add_argument("--route_prefix", default="/", metavar="/PATH", help="sets applications apart")
     return parser

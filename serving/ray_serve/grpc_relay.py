@@ -45,12 +45,12 @@ class GrpcRelay:
     """Ray calls the replica's method that has the name of the gRPC method."""
 
     def connect(self, port: int) -> None:
-        self.channel = grpc.aio.insecure_channel(f"{HOST}:{port}", _OPTIONS)
+        self.channel: Any = grpc.aio.insecure_channel(f"{HOST}:{port}", _OPTIONS)
 
 
 def _unary(path: str) -> Callable[..., Awaitable[_Encoded]]:
     async def relay(self: GrpcRelay, request: bytes, grpc_context: Any) -> _Encoded:
-        call: Any = self.channel.unary_unary(path)(request, metadata=grpc_context.invocation_metadata())
+        call = self.channel.unary_unary(path)(request, metadata=grpc_context.invocation_metadata())
         await _copy_status(call, grpc_context)
         return _Encoded(await call if await call.code() is grpc.StatusCode.OK else b"")
 

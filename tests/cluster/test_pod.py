@@ -77,10 +77,9 @@ def test_a_pod_with_every_protection_follows_its_store_and_stops_in_order(dialec
         ) as channel:
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), PATIENCE)
         assert health.status == health.SERVING
-        assert (
-            "hotserve_"
-            in requests.get(f"http://{ADDRESS}:{pod.ports['metrics']}/metrics", timeout=PATIENCE).text
-        )
+        metrics = f"http://{ADDRESS}:{pod.ports['metrics']}/metrics"
+        assert "# TYPE" in requests.get(metrics, timeout=PATIENCE).text
+        assert "hotserve_" in requests.get(f"{metrics}/hotserve", timeout=PATIENCE).text
 
         server = pod.process("server")
         assert 0 not in server.uids()

@@ -23,6 +23,7 @@ from tests.server.helpers import ZEROS
 from tests.support.clients import Refused, predict
 from tests.support.program import PATIENCE, PROJECT, run
 from tests.support.server import wait_until
+from tests.support.torchserve import Client
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -105,6 +106,10 @@ def test_a_dead_replica_leaves_nothing_and_its_successor_needs_no_store(cluster,
         ).json()
         == 3
     )
+    streamed = Client()
+    streamed.ports["grpc_inference"] = GRPC
+    (reply,) = streamed.call("StreamPredictions", model_name="constant", input={"data": b"x"})
+    assert reply.prediction == b"3"
     store.rename(tmp_path / "away")
 
     def replaced_after_killing(victim: psutil.Process) -> None:
@@ -148,6 +153,14 @@ def test_the_config_file_serves_triton_clients(cluster, tmp_path):
         for _ in range(2):
             client.async_stream_infer("adder", inputs)
             np.testing.assert_array_equal(replies.get(timeout=PATIENCE), rows + 5)
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it():
+    script = "import sys; sys.modules['ray'] = None; from serving.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", script, "ray", "--remote_path", "store"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1
+    assert "install the ray extra with `" in done.stderr and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(
