@@ -81,12 +81,17 @@ def _settings(flags: argparse.Namespace) -> Settings:
     )
 
 
+class _Help(argparse.ArgumentDefaultsHelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str | None:
+        return super()._get_help_string(action) if action.default else action.help
+
+
 def _parser(program: str | None) -> Parser:
     parser = Parser(
         prog=program,
         usage="%(prog)s (--remote_path URL | --models FILE) [options]",
         description="Follow a remote store, and install each release into a model folder.",
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        formatter_class=_Help,
     )
     add = parser.add_argument
     add("--remote_path", type=expanded, metavar="PATH", help="the folder on the store, or its whole URL")

@@ -11,6 +11,7 @@ from collections import deque
 
 import numpy as np
 
+from serving.core.memory_file import memory_file
 from serving.core.tensor import Array
 
 REGION_BYTES = 64 << 20
@@ -24,7 +25,7 @@ def aligned(size: int) -> int:
 
 
 def create_shared_memory(size: int) -> int:
-    descriptor = os.memfd_create("hotserve")
+    descriptor = memory_file("hotserve")
     os.ftruncate(descriptor, size)
     return descriptor
 

@@ -24,6 +24,7 @@ from serving.channel.process import become_child
 from serving.channel.pulse import Pulse
 from serving.channel.sockets import listen_at
 from serving.core import errors
+from serving.core.memory_file import memory_file
 from serving.core.rows import batch_kind
 from serving.core.runtime import HostedCode
 from serving.dialects.table import runtime_of
@@ -120,7 +121,7 @@ def _host(start: Start, order: Load) -> _Loaded:
 
 def _start_anew(start: Start, paths: Sequence[Path]) -> NoReturn:
     """The forker has imported numpy and more, of which the model may have other versions."""
-    saved = os.memfd_create("start")
+    saved = memory_file("start")
     os.pwrite(saved, msgspec.msgpack.encode(start), 0)
     for descriptor in (saved, start.control_fd, start.pulse_fd, start.shared_memory_fd):
         os.set_inheritable(descriptor, True)

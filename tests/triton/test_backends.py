@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from tritonclient.http import InferRequestedOutput
 from tritonclient.utils import InferenceServerException
 
 from serving.engines.openvino_import import ov
 from tests.support.models import LINEAR_BIAS, LINEAR_WEIGHTS, paddle_model
 from tests.support.triton import TritonServer, adder, infer, states, write_model, write_onnx_model
+
+torch = pytest.importorskip("torch")
 
 TENSORFLOW = Path(__file__).parent / "tensorflow"
 ROWS = np.array([[1, 2], [3, 4]], np.float32)
