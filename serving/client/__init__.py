@@ -1,4 +1,4 @@
-"""The Python client: numpy arrays in and out. See docs/python-client.md."""
+"""The Python client: numpy arrays in and out. See docs/clients.md."""
 
 from serving.client.asynchronous import AsyncClient
 from serving.client.blocking import Client

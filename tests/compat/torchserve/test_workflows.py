@@ -1,4 +1,4 @@
-"""The same workflows on both servers. What is not byte for byte the same is in docs/torchserve.md."""
+"""The same workflows on both servers. Any byte that differs is explained in docs/from-torchserve.md."""
 
 import shutil
 
