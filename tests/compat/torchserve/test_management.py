@@ -1,4 +1,4 @@
-"""The same management calls on both servers. Any byte that differs is explained in docs/from-torchserve.md."""
+"""The same management calls on both servers. Each differing byte is explained in docs/from-torchserve.md."""
 
 import json
 

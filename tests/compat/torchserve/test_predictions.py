@@ -1,4 +1,4 @@
-"""The same predictions on both servers. Any byte that differs is explained in docs/from-torchserve.md."""
+"""The same predictions on both servers. Each differing byte is explained in docs/from-torchserve.md."""
 
 import http.client
 import io

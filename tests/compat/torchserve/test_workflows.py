@@ -1,4 +1,4 @@
-"""The same workflows on both servers. Any byte that differs is explained in docs/from-torchserve.md."""
+"""The same workflows on both servers. Each differing byte is explained in docs/from-torchserve.md."""
 
 import shutil
 
