@@ -28,7 +28,7 @@ def encode_frame(messages: Sequence[object]) -> bytearray:
 
 class FrameReader(Generic[T]):
     """Read into `space()`, then call `advance`. Messages may keep views of their frame, so no frame's
-    memory is ever reused."""
+    memory is ever reused. What is no frame raises `ValueError` or `MemoryError`."""
 
     def __init__(self, message_type: Any) -> None:
         self._decode = msgspec.msgpack.Decoder(list[message_type]).decode

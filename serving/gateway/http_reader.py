@@ -29,6 +29,7 @@ class HttpReader(Stream):
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._header_names: list[bytes] = []
+        self._header_values: list[bytes] = []  # all of them, for a head that must be parsed again
         self._head_bytes = 0  # since the last byte of a body, so that trailers count too
         self._incoming: Exchange | None = None
         self._body: memoryview | None = None
@@ -100,7 +101,9 @@ class HttpReader(Stream):
                     cause = InvalidRequest(f"this is not valid HTTP/1.1: {cause or error}")
                 self._give_up(type(cause)(*cause.args))  # a copy has no traceback to keep a body alive
             else:
-                if self._head_bytes > MAX_HEAD_BYTES:
+                if self._is_between_requests:  # a line break after a body begins no request
+                    self._head_bytes = 0
+                elif self._head_bytes > MAX_HEAD_BYTES:
                     self._give_up(TooLarge(f"the headers are over the limit of {MAX_HEAD_BYTES} bytes"))
             return
 
@@ -114,8 +117,9 @@ class HttpReader(Stream):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._incoming is None:  # trailers are of no use here
-            self._headers[name.lower()] = value
+            self._headers[name.lower()] = value.rstrip(b" \t")
             self._header_names.append(name)
+            self._header_values.append(value)
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
@@ -128,6 +132,7 @@ class HttpReader(Stream):
         if b"connection" in headers or not exchange.keep_alive:
             exchange.http10 = parser.get_http_version() == "1.0"
         self._url, self._headers, self._header_names, self._head_bytes = b"", {}, [], 0
+        self._header_values.clear()
         length = int(headers.get(b"content-length", 0))
         head, self._first_head = self._first_head, None
         if self._routes.screen is not None:  # before any memory is given to a stranger's body
@@ -176,15 +181,15 @@ class HttpReader(Stream):
         """Java's HttpClient offers h2c on every POST. The parser then skips the body, so this returns the
         request without the offer, to be parsed again."""
         self._first_head = None
-        if self._headers.pop(b"upgrade", None) is None:
+        if b"upgrade" not in self._headers:
             self._give_up(InvalidRequest("this server is not a proxy"))
             return b""
         parser = self._parser
         lines = [b"%b %b HTTP/%b" % (parser.get_method(), self._url, parser.get_http_version().encode())]
-        spelling = {name.lower(): name for name in self._header_names}
-        lines += [b"%b: %b" % (spelling[name], value) for name, value in self._headers.items()]
+        headers = zip(self._header_names, self._header_values, strict=True)
+        lines += [b"%b: %b" % (name, value) for name, value in headers if name.lower() != b"upgrade"]
         self._parser = httptools.HttpRequestParser(self)
-        self._url, self._headers, self._header_names = b"", {}, []
+        self._url, self._headers, self._header_names, self._header_values = b"", {}, [], []
         return b"\r\n".join(lines) + b"\r\n\r\n" + rest
 
     def _give_up(self, error: ServingError) -> None:

@@ -73,6 +73,8 @@ def decode_request(body: Bytes, model: str) -> PaddleRequest:
             f"the body is not a JSON Request: {error} (protobuf needs Content-Type: application/proto)"
         ) from None
     check_name_count(len(message.tensor) + len(message.fetch_var_names))
+    if message.log_id and not -(2**63) <= message.log_id < 2**64:  # Java has only signed numbers
+        raise InvalidRequest("log_id does not fit in 64 bits")
     inputs = [decode_tensor(tensor) for tensor in message.tensor]
     request = Request(model, inputs, message.fetch_var_names, coerce=True)
     return PaddleRequest(request, message.profile_server, message.log_id)

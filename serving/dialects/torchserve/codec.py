@@ -13,6 +13,8 @@ from serving.dialects.torchserve.messages import STATUS
 
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[^\x00-\x08\n-\x1f\x7f]*", re.ASCII)
 _FRAMING = ("content-length", "transfer-encoding", "connection")  # the gateway's business
+# TorchServe writes the lengths of these two in characters.
+_MALFORMED = "a streamed reply is malformed; are its status phrase and content type ASCII?"
 
 
 def decode_input(content_type: str, value: bytearray) -> object:
@@ -66,19 +68,26 @@ def reply_parameters(status: int | None, headers: Mapping[str, object]) -> Param
 
 def read_frame(frame: bytes) -> tuple[int, str, Iterator[tuple[str, int, dict[str, str], bytes]]]:
     """What TorchServe's streaming function writes to `context.cl_socket`: a code, a message, and for each
-    request its id, status, headers and body."""
-    read = io.BytesIO(frame).read
+    request its id, status, headers and body. Raises `ValueError`."""
+    stream = io.BytesIO(frame)
+
+    def read(size: int) -> bytes:
+        if len(data := stream.read(size)) != size:
+            raise ValueError(_MALFORMED)
+        return data
 
     def number() -> int:
         return int.from_bytes(read(4), signed=True)
 
     def text() -> str:
-        return read(number()).decode()
+        return read(number()).decode(errors="replace")
 
     def replies() -> Iterator[tuple[str, int, dict[str, str], bytes]]:
         while (size := number()) > 0:
             request_id, _content_type, status, _phrase = read(size).decode(), text(), number(), text()
-            headers = {text(): text() for _ in range(number())}
+            if (count := number()) < 0:
+                raise ValueError(_MALFORMED)
+            headers = {text(): text() for _ in range(count)}
             yield request_id, status, headers, read(number())
 
     return number(), text(), replies()

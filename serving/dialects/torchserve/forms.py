@@ -1,5 +1,6 @@
 """From an HTTP body to a handler's inputs."""
 
+import logging
 from urllib.parse import unquote_to_bytes
 
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -9,6 +10,9 @@ from serving.core.errors import InvalidRequest
 from serving.dialects.torchserve.messages import Input
 
 _MAX_FIELDS = 4096
+
+# It warns of each malformed body, which is the client's fault and is told to the client.
+logging.getLogger("python_multipart").setLevel(logging.ERROR)
 
 
 def is_form(media_type: bytes) -> bool:

@@ -33,6 +33,7 @@ from serving.dialects.triton.wire.tensors import (
 )
 
 _Message = TypeVar("_Message")
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]  # Python cannot print a product of endless numbers
 
 _BINARY_ONLY = ("FP16", "BF16")
 _QUOTED_NON_FINITE = (b'"NaN"', b'"Infinity"', b'"-Infinity"')  # as `parse` leaves them
@@ -58,7 +59,7 @@ _NOWHERE = _Place()
 
 class _Input(Struct, gc=False):
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[_Int64, ...]
     datatype: str
     data: Raw = _ABSENT
     parameters: _Place | None = None

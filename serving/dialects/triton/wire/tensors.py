@@ -57,6 +57,8 @@ def shaped(name: str, values: Array, shape: Sequence[int]) -> Array:
     try:
         return values.reshape(shape)
     except ValueError:
+        if values.size == math.prod(shape):  # no elements, yet more axes' worth than can be addressed
+            raise InvalidRequest(f"input {quote(name)} has the invalid shape {list(shape)}") from None
         raise InvalidRequest(
             f"input {quote(name)} has shape {list(shape)}, which takes {math.prod(shape)} elements, "
             f"but holds {values.size}"
