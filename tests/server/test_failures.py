@@ -170,9 +170,14 @@ def test_a_frozen_idle_worker_is_replaced(serve, tmp_path):
 
 
 def test_overload_is_refused_and_expired_requests_are_not_run(serve, tmp_path):
-    server = serve(write_onnx_linear(tmp_path / "model", 1), "--max_queue", "3", "--request_timeout", "2.5")
-    with paused(server.workers()[0]["pid"]):
-        with Client(server.port, "grpc") as client, pytest.raises(Refused, match="504"):
+    flags = ("--gateways", "1", "--max_queue", "3", "--request_timeout", "2.5")
+    server = serve(write_onnx_linear(tmp_path / "model", 1), *flags)
+    worker = settle(server)["pid"]  # or else tuning may put another in the paused one's place
+    client = Client(server.port, "grpc")
+    client.predict(ZEROS)  # so that none of the next call's time goes to connecting
+    runs = server.status()["counters"]["runs"]
+    with client, paused(worker):
+        with pytest.raises(Refused, match="504"):
             client.send(request_fields(ZEROS), timeout=2)
         for transport in ("json", "proto"):
             with pytest.raises(Refused, match=r"504: no answer within 2\.5 s"):
@@ -183,7 +188,7 @@ def test_overload_is_refused_and_expired_requests_are_not_run(serve, tmp_path):
                 price(server.port, transport)
     wait_until(lambda: server.status()["counters"]["failed"] == 5)
     assert price(server.port) == 1
-    assert server.status()["counters"]["runs"] == 1
+    assert server.status()["counters"]["runs"] == runs + 1
 
 
 def test_a_timeout_does_not_hand_shared_memory_to_another_client(serve, tmp_path):
