@@ -1,6 +1,5 @@
 """Reads and checks a port's certificate and key, for OpenSSL and for grpcio alike."""
 
-import codecs
 import os
 import ssl
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 
 from serving.core.memory_file import memory_file
-from serving.core.secret_files import read_secret
+from serving.core.secret_files import Read, read_secret
 from serving.core.tls import Tls
 
 # The server's order decides. HTTP/2 is spoken for gRPC alone, whose clients offer nothing else.
@@ -22,11 +21,11 @@ _PROTOCOLS = ["http/1.1", "h2"]
 class Identity:
     """What the files held at one moment. Raises `ValueError`, with a message for the user."""
 
-    def __init__(self, tls: Tls) -> None:
+    def __init__(self, tls: Tls, read: Read = read_secret) -> None:
         if tls.key is None:
-            key, chain = _read_keystore(tls.certificate, tls.keystore_password)
+            key, chain = _read_keystore(tls.certificate, tls.keystore_password, read)
         else:
-            chain, key = _read_certificates(tls.certificate), _read_key(tls.key)
+            chain, key = _read_certificates(tls.certificate, read), _read_key(tls.key, read)
         if chain[0].public_key() != key.public_key():
             raise ValueError(
                 f"the key in {tls.key} is not that of the first certificate in {tls.certificate}"
@@ -37,7 +36,7 @@ class Identity:
         self.key = key.private_bytes(
             Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
-        self.client_ca = _as_pem(_read_certificates(tls.client_ca)) if tls.client_ca else None
+        self.client_ca = _as_pem(_read_certificates(tls.client_ca, read)) if tls.client_ca else None
         try:
             self.context = self._new_context()
         except ssl.SSLError as error:
@@ -53,24 +52,24 @@ class Identity:
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         if self.client_ca:
             context.verify_mode = ssl.CERT_REQUIRED
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in grpcio, it need not be a root
             context.load_verify_locations(cadata=self.client_ca.decode())
         return context
 
 
-def _read_pem(path: str) -> bytes:
-    return read_secret(path).removeprefix(codecs.BOM_UTF8)
-
-
-def _read_certificates(path: str) -> list[x509.Certificate]:
-    content = _read_pem(path)
+def _read_certificates(path: str, read: Read) -> list[x509.Certificate]:
+    content = read(path)
     try:
-        return x509.load_pem_x509_certificates(content)
+        certificates = x509.load_pem_x509_certificates(content)
     except (ValueError, x509.InvalidVersion):
         raise ValueError(f"{path} holds no whole certificate in PEM") from None
+    if len(certificates) < content.count(b"-----BEGIN CERTIFICATE-----"):  # the library skips such a one
+        raise ValueError(f"a certificate in {path} is cut short or damaged")
+    return certificates
 
 
-def _read_key(path: str) -> PrivateKeyTypes:
-    content = _read_pem(path)
+def _read_key(path: str, read: Read) -> PrivateKeyTypes:
+    content = read(path)
     try:
         return serialization.load_pem_private_key(content, None)
     except TypeError:
@@ -79,8 +78,8 @@ def _read_key(path: str) -> PrivateKeyTypes:
         raise ValueError(f"{path} holds no usable private key in PEM") from None
 
 
-def _read_keystore(path: str, password: str) -> tuple[PrivateKeyTypes, list[x509.Certificate]]:
-    content = read_secret(path)
+def _read_keystore(path: str, password: str, read: Read) -> tuple[PrivateKeyTypes, list[x509.Certificate]]:
+    content = read(path)
     try:
         key, certificate, rest = pkcs12.load_key_and_certificates(content, password.encode() or None)
     except (ValueError, UnsupportedAlgorithm):

@@ -13,6 +13,11 @@ class Security(Struct, frozen=True):
     tls: Tls | None = None  # for every port but that of the metrics
     token_file: str | None = None
     admin_token_file: str | None = None
+    # Only in a gateway's copy. It starts from these, since the files may have gone wrong by then.
+    last_good: dict[tuple[str, ...], tuple[bytes, ...]] = {}
+
+    def __repr__(self) -> str:
+        return f"Security({self.tls}, {self.token_file}, {self.admin_token_file})"
 
     @property
     def has_tokens(self) -> bool:
@@ -56,4 +61,5 @@ def checked_security(
         tls = check_tls(Tls(tls_cert, tls_key, tls_client_ca))
     elif tls_cert or tls_key or tls_client_ca:
         raise ValueError("TLS needs both the server's certificate and its key")
-    return Security(tls, *(name and check_token_file(Path(name)) for name in (token_file, admin_token_file)))
+    users, admins = (name and check_token_file(Path(name)) for name in (token_file, admin_token_file))
+    return Security(tls, users, admins)

@@ -6,7 +6,7 @@ import hmac
 import re
 from pathlib import Path
 
-from serving.core.secret_files import read_secret
+from serving.core.secret_files import Read, read_secret
 
 _TOKEN = re.compile(rb"[!-~]+")
 
@@ -14,10 +14,10 @@ _TOKEN = re.compile(rb"[!-~]+")
 class Tokens:
     """Those of one file. Raises `ValueError`, with a message that quotes none of it."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str, read: Read = read_secret) -> None:
         self._digests = []
-        for number, line in enumerate(read_secret(path).removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-            if (token := line.strip()) and not token.startswith(b"#"):
+        for number, line in enumerate(read(path).splitlines(), 1):
+            if (token := line.removeprefix(codecs.BOM_UTF8).strip()) and not token.startswith(b"#"):
                 if not _TOKEN.fullmatch(token):
                     raise ValueError(f"line {number} of {path} is no token: it must be ASCII, without spaces")
                 self._digests.append(hashlib.sha256(token).digest())
@@ -33,7 +33,7 @@ class Tokens:
 
 def check_token_file(path: Path) -> str:
     """Returns its name for the server's config. Links stay unresolved, since a renewal may flip one."""
-    if not Tokens(path):
+    if not Tokens(str(path)):
         raise ValueError(f"{path} holds no token")
     return str(path.absolute())
 

@@ -1,20 +1,19 @@
 """Decides whether a request may pass, by the server's tokens and its dialect's own checks."""
 
 from collections.abc import Callable
-from functools import partial
 
 from serving.core.access import Headers, OwnCheck, Right
 from serving.core.errors import Forbidden, Unauthenticated
+from serving.core.renewal import renewed_tokens
 from serving.core.security import Security
-from serving.core.tokens import Tokens, bearer_token
-from serving.gateway.renewal import Renewed
+from serving.core.tokens import bearer_token
 
 
 class Gate:
     def __init__(self, security: Security) -> None:
         self.has_tokens = security.has_tokens
         self._users, self._admins = (
-            Renewed([name], partial(Tokens, name)) if name else None
+            renewed_tokens(name, security.last_good) if name else None
             for name in (security.token_file, security.admin_token_file)
         )
 

@@ -62,7 +62,7 @@ class Gateway:
             await self._ports.open(
                 [each for each in listeners if each[0].role == role],
                 self._observer.offers(offers, role, self.backend),
-                self._observer.endpoints,
+                self._observer,
             )
             self._report_readiness()
 

@@ -5,35 +5,35 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from serving.core.access import Headers, OwnCheck
-from serving.core.dialect import Endpoints, GrpcServices
+from serving.core.access import Headers, OwnCheck, Right
+from serving.core.dialect import Endpoints
 from serving.core.errors import Forbidden, ServingError
 from serving.gateway.gate import Gate
 from serving.gateway.grpc_uploads import Handler, Uploads, with_one_message
+from serving.gateway.observing import Observer
 
 
 class _Method(NamedTuple):
     handler: Handler
+    right: Right
     require: Callable[[Headers], None] | None
     unread: Handler | None  # how a probe answers a stranger
 
 
 class GrpcGuard(grpc.GenericRpcHandler):
-    def __init__(
-        self, gate: Gate, offers: Sequence[Endpoints], services: GrpcServices, uploads: Uploads
-    ) -> None:
-        """`offers` give the rights, and `services` the handlers."""
+    def __init__(self, gate: Gate, offers: Sequence[Endpoints], uploads: Uploads, observer: Observer) -> None:
+        self._observer = observer
         own_check, self._status = offers[0].own_check, offers[0].grpc_refusal or _usual_refusal
         self._require_token = gate.check_for("predict", OwnCheck())
         self._methods: dict[str, _Method] = {}
         for offer in offers:
-            for service in offer.grpc:
-                for name, handler in services[service].items():
+            for service, methods in offer.grpc.items():
+                for name, handler in methods.items():
                     path = f"/{service}/{name}".encode()
                     right = offer.right(path)
                     require = gate.check_for(right, own_check(path) if own_check else OwnCheck())
                     unread = _unread(handler) if right in ("probe", "open") else None
-                    self._methods[path.decode()] = _Method(uploads.guard(handler), require, unread)
+                    self._methods[path.decode()] = _Method(uploads.guard(handler), right, require, unread)
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Handler | None:
         method = self._methods.get(handler_call_details.method)
@@ -48,7 +48,8 @@ class GrpcGuard(grpc.GenericRpcHandler):
             if method.require:
                 method.require(headers)
         except ServingError as error:
-            return _refusing(*self._status(error))
+            refusing = _refusing(*self._status(error))
+            return self._observer.method(handler_call_details.method, method.right, refusing)
         return method.unread if method.unread and self._is_stranger(headers) else method.handler
 
     def _is_stranger(self, headers: Headers) -> bool:

@@ -12,13 +12,14 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from serving.core.config import Listener, ServerConfig
 from serving.core.dialect import Endpoints
+from serving.core.renewal import Renewed
 from serving.gateway import grpc_health
 from serving.gateway.connections import connection_limit
 from serving.gateway.gate import Gate
 from serving.gateway.grpc_guard import GrpcGuard
 from serving.gateway.grpc_uploads import Uploads
 from serving.gateway.http_reader import MAX_HEAD_BYTES
-from serving.gateway.renewal import Renewed
+from serving.gateway.observing import Observer
 
 if TYPE_CHECKING:
     from serving.core.certificates import Identity
@@ -38,11 +39,10 @@ class GrpcServer:
         self,
         config: ServerConfig,
         offers: Sequence[Endpoints],
-        observed: Sequence[Endpoints],
+        observer: Observer,
         uploads: Uploads,
         gate: Gate,
     ) -> None:
-        """`observed` has the handlers of `offers`, as they are to be called."""
         self._config = config
         self._server = grpc.aio.server(options=_options(config))
         names = [name for offer in offers for name in offer.grpc]
@@ -51,16 +51,17 @@ class GrpcServer:
             Endpoints(grpc={grpc_health.SERVICE_NAME: self._health.methods()}, right=lambda _: "probe"),
             _reflection([*names, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME]),
         ]
-        services = {name: each for offer in (*observed, *own) for name, each in offer.grpc.items()}
+        every = [*map(observer.endpoints, offers), *own]
         if gate.has_tokens or offers[0].own_check:
-            self._server.add_generic_rpc_handlers([GrpcGuard(gate, [*offers, *own], services, uploads)])
+            self._server.add_generic_rpc_handlers([GrpcGuard(gate, every, uploads, observer)])
         else:
             self._server.add_generic_rpc_handlers(
                 [
                     grpc.method_handlers_generic_handler(
                         service, {name: uploads.guard(handler) for name, handler in methods.items()}
                     )
-                    for service, methods in services.items()
+                    for offer in every
+                    for service, methods in offer.grpc.items()
                 ]
             )
 

@@ -6,10 +6,12 @@ import time
 from dataclasses import replace
 from typing import cast
 
+from serving.core.access import Right
 from serving.core.config import ServerConfig
 from serving.core.dialect import Backend, Endpoints, Framing, HttpEndpoint
 from serving.core.observation import METRICS_ROLE
 from serving.core.request import Predictor
+from serving.gateway.grpc_uploads import Handler
 from serving.gateway.visited_http import VisitedEndpoint
 from serving.gateway.visited_rpc import RecordedFraming, visited_method
 from serving.gateway.visits import Record, WatchedPredictor
@@ -53,13 +55,17 @@ class Observer:
         services = {service: dict(methods) for service, methods in offer.grpc.items()}
         for service, methods in services.items():
             for name, handler in methods.items():
-                if offer.right((path := f"/{service}/{name}").encode()) not in _UNWATCHED:
-                    methods[name] = visited_method(path, handler, new_record)
+                path = f"/{service}/{name}"
+                methods[name] = self.method(path, offer.right(path.encode()), handler)
         framings = [
             cast(Framing, RecordedFraming(each, new_record)) if new_record else each
             for each in offer.framings
         ]
         return replace(offer, http={}, find_http=find, grpc=services, framings=framings)
+
+    def method(self, path: str, right: Right, handler: Handler) -> Handler:
+        is_watched = self._settings.request_ids and right not in _UNWATCHED
+        return visited_method(path, handler, self._new_record) if is_watched else handler
 
     async def close(self) -> None:
         if self._tracer is not None:

@@ -2,13 +2,13 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from serving.core.access import OwnCheck
 from serving.core.config import Listener, ServerConfig
 from serving.core.dialect import Endpoints
+from serving.core.renewal import renewed_identity
 from serving.core.tls import Tls
 from serving.gateway.bodies import BodyStore
 from serving.gateway.connections import Connections
@@ -20,12 +20,9 @@ from serving.gateway.grpc_uploads import Uploads
 from serving.gateway.http import HttpConnection
 from serving.gateway.http_guard import HttpGuard, only_probes
 from serving.gateway.http_routes import HttpRoutes
+from serving.gateway.observing import Observer
 from serving.gateway.port import NewProtocol, Sniffer
-from serving.gateway.renewal import Renewed
 from serving.gateway.tls import TLS_PREFIX, TlsConnection
-
-if TYPE_CHECKING:
-    from serving.core.certificates import Identity
 
 _Listeners = Sequence[tuple[Listener, int | None]]  # each with its socket, unless grpcio is to open it
 
@@ -38,25 +35,21 @@ class Ports:
         self._bodies = bodies
         self._health = health
         self._gate = Gate(config.security)
+        self._identity = cache(partial(renewed_identity, last_good=config.security.last_good))
         self._uploads = Uploads(config.limits, config.cache_bytes // config.gateways)
         self._grpc: list[GrpcServer] = []
         self._servers: list[asyncio.Server] = []
         self._http_routes: list[HttpRoutes] = []
 
-    async def open(
-        self,
-        listeners: _Listeners,
-        offers: list[Endpoints],
-        observe: Callable[[Endpoints], Endpoints],
-    ) -> None:
+    async def open(self, listeners: _Listeners, offers: list[Endpoints], observer: Observer) -> None:
         """The listeners of one role."""
         every, guard = [offers[0], self._health, *offers[1:]], None
         # The metrics' port stays open beside locked ones, so it must never take an upload.
         if self._gate.has_tokens or offers[0].own_check or listeners[0][0].role == "metrics":
             guard = HttpGuard(self._gate, every)
         first, health, *others = guard.offers if guard else every
-        observed = [observe(offer) for offer in (first, *others)]
-        relay = await self._open_grpc(listeners, offers, observed)
+        observed = [observer.endpoints(offer) for offer in (first, *others)]
+        relay = await self._open_grpc(listeners, offers, observer)
         http = self._http([observed[0], health, *observed[1:]], guard)
         plain = partial(Sniffer, self.connections, http, self._framed(offers, observed), relay)
         for listener, descriptor in listeners:
@@ -86,16 +79,16 @@ class Ports:
         self._servers.append(await loop.create_server(sniffer, sock=listener, backlog=socket.SOMAXCONN))
 
     async def _open_grpc(
-        self, listeners: _Listeners, offers: Sequence[Endpoints], observed: Sequence[Endpoints]
+        self, listeners: _Listeners, offers: Sequence[Endpoints], observer: Observer
     ) -> str | None:
         """Returns where the other ports are to relay gRPC."""
         if not any(offer.grpc for offer in offers):
             return None
-        grpc, relay = GrpcServer(self._config, offers, observed, self._uploads, self._gate), None
+        grpc, relay = GrpcServer(self._config, offers, observer, self._uploads, self._gate), None
         for listener, descriptor in listeners:
             tls = self._config.tls_of(listener)
             if descriptor is None:
-                grpc.listen(listener, _identity(tls) if tls else None)
+                grpc.listen(listener, self._identity(tls) if tls else None)
             else:
                 is_private = tls is not None and tls.client_ca is not None
                 relay = grpc.listen_for_relay(f"{listener.role}-{self._region}" if is_private else None)
@@ -104,7 +97,7 @@ class Ports:
         return relay
 
     def _behind_tls(self, tls: Tls, plain: NewProtocol, offers: Sequence[Endpoints]) -> NewProtocol:
-        identity, guard = _identity(tls), HttpGuard(self._gate, only_probes(offers))
+        identity, guard = self._identity(tls), HttpGuard(self._gate, only_probes(offers))
         handshake = {TLS_PREFIX: lambda: TlsConnection(identity.current.context, plain)}
         return partial(Sniffer, self.connections, self._http(guard.offers, guard), handshake, None)
 
@@ -127,10 +120,3 @@ class Ports:
                     else partial(FramedConnection, *parts)
                 )
         return by_prefix
-
-
-@cache
-def _identity(tls: Tls) -> "Renewed[Identity]":
-    from serving.core.certificates import Identity  # a server without TLS is spared its imports
-
-    return Renewed(tls.files, partial(Identity, tls))

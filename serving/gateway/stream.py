@@ -17,6 +17,7 @@ SCRATCH = memoryview(bytearray(SHARE_FROM_BYTES))
 _JOIN_UP_TO_BYTES = 16 << 10
 _LINGER_SECONDS = 30.0
 _MIN_BYTES_PER_SECOND = 1024
+_MIN_LATE_BYTES_PER_SECOND = 128 << 10  # past its time, a large body on a slow link goes on at this pace
 
 
 class Stream(asyncio.BufferedProtocol, ABC):
@@ -106,10 +107,11 @@ class Stream(asyncio.BufferedProtocol, ABC):
 
     def _judge_pace(self, arrived: int) -> None:
         limits = self._connections.limits
-        if arrived < _MIN_BYTES_PER_SECOND * limits.stall_seconds:
+        pace, seconds = arrived / limits.stall_seconds, (self._checks - 1) * limits.stall_seconds
+        if pace < _MIN_BYTES_PER_SECOND:
             reason = f"the request arrives at under {_MIN_BYTES_PER_SECOND} bytes a second"
             self._turn_away(Cancelled(reason, TOO_SLOW))
-        elif (self._checks - 1) * limits.stall_seconds >= limits.upload_seconds:
+        elif seconds >= limits.upload_seconds and pace < _MIN_LATE_BYTES_PER_SECOND:
             reason = f"the request took over {limits.upload_seconds:g} s to arrive"
             self._turn_away(Cancelled(reason, TOO_SLOW))
 

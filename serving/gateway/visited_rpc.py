@@ -72,9 +72,15 @@ class RecordedFraming:
         return getattr(self._framing, name)
 
     def handle(self, exchange: FramedExchange) -> None:
-        record = self._new_record(self._protocol, "frame", "", {})
-        token = current.set(_FramedVisit(record=record))
+        token = current.set(self._new_visit())
         try:
             self._framing.handle(exchange)
         finally:
             current.reset(token)
+
+    def refuse(self, exchange: FramedExchange, error: ServingError) -> None:
+        self._new_visit().request_ended(error)
+        self._framing.refuse(exchange, error)
+
+    def _new_visit(self) -> Visit:
+        return _FramedVisit(record=self._new_record(self._protocol, "frame", "", {}))

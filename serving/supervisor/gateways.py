@@ -30,6 +30,7 @@ from serving.core.errors import ServingError, StartupError, unforeseen
 from serving.supervisor.backoff import Backoff
 from serving.supervisor.children import describe_exit, spawn
 from serving.supervisor.ports import open_listeners
+from serving.supervisor.spare_secrets import SpareSecrets
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class Gateways:
     def __init__(self, config: ServerConfig, shared_memory_fd: int) -> None:
         self.inner_addresses = [f"hotserve-inner/{secrets.token_hex(16)}" for _ in range(config.gateways)]
         self.restarts = 0
-        self._config = config
+        self._secrets = SpareSecrets(config)
         self._inner = [listen_at(address) for address in self.inner_addresses]
         self._listeners = [open_listeners(listener, config.gateways) for listener in config.listeners]
         self._shared_memory_fd = shared_memory_fd
@@ -149,7 +150,7 @@ class Gateways:
             await gateway.attach()
             self._running[region] = gateway
             start = control.StartGateway(
-                self._config,
+                self._secrets.gateways_config(),
                 region,
                 listener_fds,
                 inner_fd,

@@ -12,11 +12,13 @@ import pytest
 
 from monitor.log_lines import TextLines
 from serving.dialects.paddle.settings import build_parser, server_config
-from tests.observing.helpers import Receiver
+from tests.observing.helpers import Receiver, Scrape
 from tests.protocol import frames
+from tests.protocol.helpers import channel
+from tests.security.helpers import call
 from tests.server.helpers import ZEROS
 from tests.support import v2
-from tests.support.clients import PATH, pb, predict, request_fields
+from tests.support.clients import METHOD, PATH, pb, predict, request_fields
 from tests.support.onnx_models import write_onnx_linear
 from tests.support.program import run
 from tests.support.server import free_port
@@ -56,6 +58,20 @@ def test_the_access_log_as_text_and_spans_that_are_flushed_at_the_stop(serve, tm
         assert server.wait() == 0
         assert [span.name for span in receiver.trace_of("77")] == ["POST model", "queue", "run"]
         assert (server.log.count(" access "), receiver.resource["service.name"]) == (3, "hotserve")
+
+
+def test_refusals_of_a_token_are_logged_and_counted(serve, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("known")
+    flags = ["--access_log", "--token_file", tokens, "--metrics_port", port := free_port()]
+    server = serve(write_onnx_linear(tmp_path / "model"), *ORT, *flags)
+    with channel(server.port) as link:
+        refused = call(link, METHOD, BODY, "mistyped", **{"x-request-id": "mine"})
+        assert dict(refused.trailing_metadata())["x-request-id"] == "mine"
+    server.expect(f"access request_id=mine protocol=grpc call='{METHOD}' status=UNAUTHENTICATED")
+    assert Scrape(port)("error_replies_total", protocol="grpc", status="UNAUTHENTICATED") == 1
+    frames.call(server, frames.frame(BODY))
+    server.expect("access .* protocol=baidu_std .* status=Unauthenticated")
+    assert "mistyped" not in server.log
 
 
 def test_sampling_and_a_receiver_that_is_gone(serve, tmp_path):

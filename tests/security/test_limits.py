@@ -5,6 +5,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -106,6 +107,16 @@ def test_an_upload_cannot_last_for_ever(strict, secrets):
         assert wire.reply().body == b"the request took over 10 s to arrive\n"
         assert silent.details() == "the message took over 10 s to arrive"
         finished.set()
+
+
+@pytest.mark.slow
+def test_an_upload_that_keeps_a_fair_pace_may_outlast_that_time(strict, secrets):
+    whole = request(proto_body(floats(2 * MIB), "sum"))
+    with TlsWire(strict.port, secrets.context()) as wire:
+        for start in range(0, len(whole), 64 << 10):  # 13 s in all
+            wire.send(whole[start : start + (64 << 10)])
+            time.sleep(0.1)
+        assert wire.reply().status == 200
 
 
 def test_one_connection_too_many_is_told_so(strict, secrets):
