@@ -15,11 +15,12 @@ class Limits(Struct, frozen=True):
     run_timeout: float = 60.0
     load_timeout: float = 300.0
     max_connections: int = 16384  # in each gateway
+    min_pending_bytes: int = 128 << 20  # a low limit on one body must not turn a crowd of small ones away
 
     @property
     def max_pending_bytes(self) -> int:
         """How much request data a gateway holds before it refuses more."""
-        return 2 * self.max_body_bytes
+        return max(2 * self.max_body_bytes, self.min_pending_bytes)
 
     @property
     def stall_seconds(self) -> float:

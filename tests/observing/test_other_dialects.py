@@ -1,6 +1,7 @@
 """TorchServe's dialect and Paddle's pipeline have all that the others do."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
@@ -56,6 +57,16 @@ def test_torchserve(tmp_path, receiver):
         assert sorted(each.labels["label"] for each in now.of("model_version_info")) == ["1.0", "2.0"]
         assert v2.send(port, v2.Call("/page.json")).json["models"][0]["name"] == "probe"
         now.check_with_promtool()
+
+        archive(server.store, "probe", file="third.mar")
+        server.must("POST", "/models?url=third.mar&model_name=asleep")
+
+        def wake(name: str) -> int:
+            return server.predict("asleep", do="version", headers={"X-Request-Id": name}).status
+
+        with ThreadPoolExecutor() as pool:  # both wait for its first worker
+            assert list(pool.map(wake, "ab")) == [200, 200]
+        assert [len(receiver.trace_of(name)) for name in "ab"] == [3, 3]
 
 
 def test_a_pipeline_takes_it_all_from_its_config(tmp_path, receiver, monkeypatch):

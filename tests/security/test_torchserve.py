@@ -10,7 +10,7 @@ pytest.importorskip("ts")
 from serving.dialects.torchserve.proto import inference_pb2
 from serving.dialects.torchserve.settings import build_parser, server_config
 from tests.protocol.helpers import Wire, head
-from tests.security.helpers import ADMIN, KEYSTORE_PASSWORD, USER, bearer, call, send
+from tests.security.helpers import ADMIN, KEYSTORE_PASSWORD, USER, TlsWire, bearer, call, send
 from tests.support.server import free_port
 from tests.support.torchserve import Client, TorchServer, archive
 
@@ -78,6 +78,16 @@ def test_rights_over_grpc(server, secrets):
             call(channel, f"{MANAGEMENT}/ListModels", b"", each).code().name for each in (None, USER, ADMIN)
         ]
         assert codes == ["UNAUTHENTICATED", "PERMISSION_DENIED", "OK"]
+
+
+def test_max_request_size_refuses_before_an_upload(server, secrets):
+    with TlsWire(server.port, secrets.context(False)) as wire:
+        wire.send(head(7 << 20, bearer(USER), "POST /predictions/probe HTTP/1.1"))
+        reply = wire.reply()
+        assert reply.status == 413 and b"max_request_size, 6553500" in reply.body
+    with secrets.channel(server.ports["grpc_inference"], certified=False) as channel:
+        refused = call(channel, f"{INFERENCE}/Predictions", bytes(7 << 20), USER)
+        assert refused.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "6553500" in refused.details()
 
 
 def test_its_own_keys_are_asked_for_before_an_upload(tmp_path, secrets):

@@ -14,6 +14,7 @@ from tritonclient.grpc import service_pb2 as pb
 from tritonclient.utils import InferenceServerException
 
 from serving.dialects.triton.restrictions import right_to
+from tests.protocol import helpers
 from tests.protocol.frames import read
 from tests.protocol.helpers import Wire
 from tests.security.helpers import ADMIN, USER, bearer, call, send
@@ -127,6 +128,22 @@ def test_every_method_that_changes_something_needs_the_admin_token():
         *("ModelStatistics", "ModelInfer", "ModelStreamInfer"),
     }
     assert right_to(b"/v2/something/new") == right_to(b"/v2/models/add/trace/setting") == "manage"
+
+
+def test_a_low_limit_on_size_cuts_no_stream_of_small_requests(tmp_path):
+    given = {"name": "x", "datatype": "FP32", "shape": X.shape}
+    asked = pb.ModelInferRequest(model_name="add", inputs=[given], raw_input_contents=[X.tobytes()])
+    with start(tmp_path, "--http-max-input-size=262144") as server, contextlib.ExitStack() as stack:
+        server.wait_until_started()
+        streams = []
+        for _ in range(20):
+            link, requests = stack.enter_context(helpers.channel(server.grpc_port)), queue.Queue()
+            stack.callback(requests.put, None)
+            method = link.stream_stream(f"{SERVICE}/ModelStreamInfer")
+            streams.append((requests, method(iter(requests.get, None), PATIENCE)))
+        for requests, replies in streams * 20:
+            requests.put(asked.SerializeToString())
+            assert next(replies).endswith((X + 1).tobytes())
 
 
 def test_tritons_own_flags(tmp_path, secrets):

@@ -1,12 +1,14 @@
 """What all of a gateway's endpoints share: the keys, the tally, and the way to the manager."""
 
 import asyncio
+import contextvars
 import hmac
 import itertools
 import logging
 import time
 import uuid
 from collections.abc import Callable, Coroutine
+from functools import partial
 
 import msgspec
 
@@ -87,7 +89,8 @@ class Front:
         self._sleeping, self._sleeping_bytes = self._sleeping + 1, self._sleeping_bytes + size
         if (model, label) not in self._sleepers:
             self.spawn(self._wake(model, label))
-        self._sleepers.setdefault((model, label), []).append(woken)
+        # In its own context, or it would be logged and traced as the first sleeper.
+        self._sleepers.setdefault((model, label), []).append(partial(contextvars.copy_context().run, woken))
 
     async def _wake(self, model: str, label: str) -> None:
         outcome = None

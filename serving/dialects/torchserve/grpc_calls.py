@@ -7,7 +7,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from serving.core.dialect import MAX_GRPC_DETAILS
-from serving.core.errors import InvalidRequest, ServingError, TooLarge
+from serving.core.errors import InvalidRequest, ServingError
 from serving.dialects.torchserve.errors import fault_of
 from serving.dialects.torchserve.front import Front
 
@@ -60,8 +60,6 @@ class Methods:
         return grpc.stream_stream_rpc_method_handler(handle)
 
     def parse(self, kind: type[M], body: bytes) -> M:
-        if len(body) > (limit := self._front.properties.max_request_size):
-            raise TooLarge(f"The request is over max_request_size, {limit} bytes.")
         try:
             return kind.FromString(body)
         except DecodeError:

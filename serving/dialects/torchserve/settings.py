@@ -23,7 +23,7 @@ from serving.machine import absolute, default_busy_poll_ms, default_gateways, st
 
 DEFAULT_PORT = 8080
 
-_MIN_BODY_BYTES = 256 << 20  # a gateway holds twice this in all, so `max_request_size` is checked apart
+_MIN_PENDING_BYTES = 512 << 20
 
 Listed = dict[str, dict[str, ModelConfig]]  # by name, then version
 
@@ -105,7 +105,8 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
         busy_poll_seconds=default_busy_poll_ms(bool(gpus)) / 1000,
         stop_delay=flags.stop_delay,
         limits=Limits(
-            max_body_bytes=max(properties.max_request_size, _MIN_BODY_BYTES),
+            max_body_bytes=properties.max_request_size,
+            min_pending_bytes=_MIN_PENDING_BYTES,
             max_queue=flags.max_queue,
             max_connections=flags.max_connections,
             request_timeout=flags.request_timeout or 5 * (properties.default_response_timeout or 120),
