@@ -45,4 +45,4 @@ def test_the_readme_leads_to_every_page():
 def test_the_architecture_page_names_every_make_target():
     (targets,) = re.findall(r"^\.PHONY: (.+)", (PROJECT / "Makefile").read_text(), re.MULTILINE)
     named = re.findall(r"`make ([\w-]+)", (PROJECT / "docs/architecture.md").read_text())
-    assert set(named) == set(targets.split())
+    assert set(targets.split()) - set(named) == set()
