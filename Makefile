@@ -12,7 +12,7 @@ PPOCR := .cache/ppocr
 PPOCR_ONNX := .cache/ppocr-onnx
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-install test-cluster soak compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-install test-cluster soak fuzz compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -50,6 +50,12 @@ test-cluster: $(VENV)/.has-ray $(VENV)/.has-torchserve
 RELEASES ?= 200
 soak: setup
 	$(BIN)/python -m tests.soak --releases $(RELEASES)
+
+# Each parser under atheris. `make test` runs the same targets on fixed examples.
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/targets/[a-z]*.py)))
+fuzz: $(VENV)/.has-fuzz
+	for each in $(FUZZ_TARGETS); do $(BIN)/python -m tests.fuzz $$each --seconds $(FUZZ_SECONDS) || exit; done
 
 # Paddle Serving's own clients, the real Triton and perf_analyzer, in Pythons that micromamba installs. The real TorchServe needs Java.
 compat: setup setup-torchserve

@@ -110,4 +110,4 @@ def _mismatch(given: Tensor | None, expected: Tensor, allowed: float) -> str | N
     error, scale = difference(actual.astype(wanted.dtype), wanted), magnitude(wanted) or 1.0
     if error <= allowed * scale:
         return None
-    return f"is off by {error / scale:.2g} of its range, and {allowed:g} is allowed"
+    return f"is off by {error / scale:.2g} of its largest value, and {allowed:g} is allowed"
