@@ -139,6 +139,7 @@ class Plan(Struct, frozen=True):
     probed: bool = True
     drift: float | None = None  # from the reference, as a share of the output's range
     notes: tuple[str, ...] = ()
+    is_quick: bool = False  # a run costs less than the work around it
 
 
 class Prepare(Message):

@@ -72,6 +72,12 @@ class Started(Message):
     """Sent only for a request that runs alone."""
 
 
+class TakesBundles(Message):
+    """A worker's first message, if it does."""
+
+    rows: int
+
+
 class Reply(Message):
     outputs: list[WireTensor]
     payload: bytes | None
@@ -88,7 +94,7 @@ class End(Message):
 
 
 ToWorker = Run | Cancel | Unpin
-FromWorker = Started | Reply | End
+FromWorker = TakesBundles | Started | Reply | End
 
 
 def to_wire(name: str, alias: str, tensor: Tensor, offset: int | None = None) -> WireTensor:

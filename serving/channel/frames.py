@@ -78,20 +78,20 @@ class Channel(asyncio.BufferedProtocol, Generic[T]):
     async def attach(self, connected: socket.socket) -> None:
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
         await self._loop.create_unix_connection(lambda: self, sock=connected)
-        self._flush()
+        self.flush()
 
     def send(self, message: object) -> None:
         """Sending to a peer that has gone is no error: `closed` tells of that."""
         if not self._outbox:
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
         self._outbox.append(message)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         if self._transport is not None:
             self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._transport is None:  # not attached yet
             return
         messages, self._outbox = self._outbox, []

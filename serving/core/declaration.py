@@ -34,6 +34,7 @@ class Schedule(Struct, frozen=True):
     """How a worker forms batches."""
 
     max_rows: int = 1  # for hosted code; vetting decides for a tensor engine
+    quick_rows: int = 0  # the least limit, where vetting batches a model whose run costs next to nothing
     has_rows: bool = True  # if not, a request counts as one row, whatever its shapes
     ragged: tuple[str, ...] = ()  # inputs whose shapes may differ within a batch of hosted code
     delay: float = 0.0  # how long a request may wait for company

@@ -67,19 +67,15 @@ def read_numbers(raw: Raw | bytes, dtype: np.dtype[Any]) -> Array:
     return _read_any(raw, dtype)
 
 
-def short_reader(
-    dtype: np.dtype[Any], shape: tuple[int, ...], otherwise: Callable[[Raw], Array]
-) -> Callable[[Raw], Array]:
-    """Reads a short, flat list of just so many plain numbers, and leaves any other to `otherwise`."""
-    decode, pack = _PLAIN_DECODERS[dtype.kind].decode, _packer(math.prod(shape), dtype)
+def list_packer(dtype: np.dtype[Any], count: int) -> Callable[[Raw | bytes], bytes | None]:
+    """Gives the elements of a flat list of just so many plain numbers, and None for any other."""
+    decode, pack = _PLAIN_DECODERS[dtype.kind].decode, _packer(count, dtype)
 
-    def read(raw: Raw) -> Array:
-        if len(raw) < SHORT_BYTES:
-            try:
-                return np.ndarray(shape, dtype, pack(*decode(raw)))
-            except (msgspec.DecodeError, struct.error, OverflowError):
-                pass
-        return otherwise(raw)
+    def read(raw: Raw | bytes) -> bytes | None:
+        try:
+            return pack(*decode(raw))
+        except (msgspec.DecodeError, struct.error, OverflowError):
+            return None
 
     return read
 

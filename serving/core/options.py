@@ -17,7 +17,6 @@ class EngineOptions(Struct, frozen=True):
     lanes: int = 1  # the most threads that run the model at once, each with its own runner
     math_threads: int = 1  # CPU threads within one run
     max_batch_rows: int = 32
-    quick_batch_rows: int = 0  # a higher limit, for a model whose run costs less than the work around it
     memory_optim: bool = True
     gpu_memory_mb: int = 50
     gpu_multi_stream: bool = False

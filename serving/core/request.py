@@ -37,6 +37,8 @@ class Request(Struct, gc=False):
     priority: int = 0  # 0 is the model's default
     queue_timeout: float = 0.0
     scope: Scope | None = None  # a step that calls a model passes its own on, to meet the same release
+    parts: int = 1  # above 1 it is a bundle: so many requests alike, with their rows stacked
+    is_retry: bool = False  # its bundle was with a worker that died
 
 
 class Response(Struct, gc=False):
@@ -48,6 +50,7 @@ class Response(Struct, gc=False):
     parameters: Parameters | None = None
     served: Served | None = None  # always there in what a server's predictor gives
     last: bool = True  # if not, more replies may follow
+    bundle_rows: int = 0  # the most in a bundle that its worker takes, if it had company there
 
 
 class Sink(Protocol):

@@ -142,6 +142,8 @@ class WatchedPredictor:
         self._submit = inner.submit
 
     def submit(self, request: Request, sink: Sink) -> Cancellable:
+        if request.parts > 1:  # a bundle's failure is not yet that of its parts
+            return self._submit(request, sink)
         visit, name = current.get(), request.name
         if visit is not None:
             if name and not visit.id:

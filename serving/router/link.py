@@ -44,6 +44,7 @@ class Link(ABC):
         self.signature = signature_of(served.declaration)
         self.trial: Trial | None = None
         self.leases = self.pins = 0
+        self.bundle_rows = 0
         self._owner = owner
         self._retired = False
 

@@ -52,7 +52,7 @@ class Router:
         self._ids = itertools.count()
         # A call is open until its worker is done with it, even if its client has left.
         self._open: set[Call] = set()
-        self._open_bytes = 0
+        self._open_bytes = self._open_parts = 0
         self._waiting: list[Call] = []
         self._sweeping = False
         self._draining = False
@@ -66,7 +66,8 @@ class Router:
         return any(call.sink is not None for call in self._open)
 
     def collect(self) -> Ack:
-        return Ack(self._tallies.collect(), list(Counter(call.tally for call in self._open).items()))
+        waiting = Counter(call.tally for call in self._open for _ in range(call.request.parts))
+        return Ack(self._tallies.collect(), list(waiting.items()))
 
     async def set_routes(self, table: RouteTable) -> None:
         await self.routes.switch(table)
@@ -93,7 +94,9 @@ class Router:
             latest if latest < request.deadline else request.deadline,
             size,
         )
-        crowded = len(self._open) >= self._limits.max_queue * (1 + is_inner)
+        call.alone = request.is_retry
+        self._open_parts += request.parts
+        crowded = self._open_parts > self._limits.max_queue * (1 + is_inner)
         heavy = self._open_bytes > 0 and self._open_bytes + size > self._max_pending_bytes
         self._open.add(call)
         self._open_bytes += size
@@ -117,6 +120,8 @@ class Router:
             if step is not None:
                 link = self._sequences.link_of(request, step)
             link = link or self.routes.choose(request.model, request.label, request.scope)
+            if request.parts > 1 and not self._takes_bundle(link, request):
+                raise Unavailable("no worker takes this bundle")
             if link is None:
                 self._waiting.append(call)
                 return
@@ -132,6 +137,11 @@ class Router:
         except Exception:
             log.exception("could not route a request")
             self._finish(call, errors.unforeseen())
+
+    def _takes_bundle(self, link: Link | None, request: Request) -> bool:
+        if link is None or (self._cache is not None and link.served.declaration.cacheable):
+            return False
+        return len(request.inputs[0].tensor.array) <= link.bundle_rows
 
     def _answer_from_cache(self, cache: ResponseCache, call: Call, link: Link) -> bool:
         if not link.served.declaration.cacheable or call.request.sequence is not None:
@@ -154,6 +164,7 @@ class Router:
     def _finish(self, call: Call, error: ServingError | None) -> None:
         self._open.remove(call)
         self._open_bytes -= call.size
+        self._open_parts -= call.request.parts
         if call.pin is not None:
             call.pin.leave()
         if not call.is_opinion:
@@ -169,13 +180,14 @@ class Router:
         elif not call.replied:
             if self._cache is not None and call.cache_key is not None:
                 self._cache.put(call.cache_key, response)
-            self._on_answered(call.request, response)
+            if call.request.parts == 1:
+                self._on_answered(call.request, response)
         call.replied = True
         if call.sink is not None:
             call.sink.reply(response)
 
     def ended(self, link: Link | None, call: Call, error: ServingError | None) -> None:
-        if error is None or link is None:
+        if error is None or link is None or call.request.parts > 1:  # its parts are judged one by one
             self._finish(call, error)
         else:
             self._doubt(link, call, error, partial(self._finish, call, error))
@@ -188,7 +200,7 @@ class Router:
             if call.was_waiting and call.moves < _MAX_MOVES:
                 call.moves += 1
                 self._dispatch(call)
-            elif call.may_run_again(link):
+            elif call.may_run_again(link) and call.request.parts == 1:
                 call.alone = True
                 self._doubt(link, call, error, partial(self._dispatch, call))
             else:
@@ -206,6 +218,7 @@ class Router:
         opinion = Call(next(self._ids), call.request, sink, time.monotonic(), call.deadline)
         opinion.is_opinion, opinion.alone = True, call.alone
         self._open.add(opinion)
+        self._open_parts += 1
         self._dispatch(opinion, predecessor)
 
     def _sweep(self) -> None:

@@ -34,24 +34,27 @@ class Tallies:
         counters = self.of[call.tally]
         spent = reply.run_ended_us - reply.run_started_us
         if not call.replied:
-            counters.runs += 1
+            parts = call.request.parts
+            counters.runs += parts
             counters.rows += reply.rows
             if (waited := reply.run_started_us - int((call.arrived + self._epoch) * 1e6)) > 0:
-                counters.queue_us += waited
-            counters.run_us += spent
+                counters.queue_us += waited * parts
+            counters.run_us += spent * parts
             counters.last_run_us = reply.run_ended_us
         if rows := reply.batch_rows:
             counters.batches[rows] = counters.batches.get(rows, 0) + 1
             counters.batch_us[rows] = counters.batch_us.get(rows, 0) + spent
 
     def finished(self, call: Call, error: ServingError | None) -> None:
-        now = time.monotonic()
+        now, parts = time.monotonic(), call.request.parts
         spent = int((now - call.arrived) * 1e6)
         if error is None and call.sink is not None:
             counters = self.of[call.tally]
-            counters.request_us += spent
-            counters.succeeded += 1
-            counters.latencies[bisect_left(LATENCY_BOUNDS_US, spent)] += 1
+            counters.request_us += spent * parts
+            counters.succeeded += parts
+            counters.latencies[bisect_left(LATENCY_BOUNDS_US, spent)] += parts
+            return
+        if parts > 1 and call.sink is not None:  # each is sent again, and counted then
             return
         if call.sink is None:
             cause = "late" if now >= call.deadline else "cancelled"
@@ -60,10 +63,10 @@ class Tallies:
         counters = self.of[
             UNROUTED if call.tally == UNROUTED and type(error) is NotFound else self._key(call)
         ]
-        counters.request_us += spent
-        counters.failed += 1
-        counters.failed_us += spent
-        counters.failures[cause] = counters.failures.get(cause, 0) + 1
+        counters.request_us += spent * parts
+        counters.failed += parts
+        counters.failed_us += spent * parts
+        counters.failures[cause] = counters.failures.get(cause, 0) + parts
 
     def _key(self, call: Call) -> TallyKey:
         """A call that has reached no version, as under overload, goes by the name that its client gave."""

@@ -6,7 +6,17 @@ import numpy as np
 
 from serving.channel import data
 from serving.channel.arena import SHARE_FROM_BYTES, Arena, aligned
-from serving.channel.data import Cancel, FromWorker, Reply, Started, Unpin, all_from_wire, to_wire
+from serving.channel.data import (
+    Cancel,
+    End,
+    FromWorker,
+    Reply,
+    Started,
+    TakesBundles,
+    Unpin,
+    all_from_wire,
+    to_wire,
+)
 from serving.channel.frames import Channel
 from serving.channel.sockets import connect_to
 from serving.core.declaration import Served
@@ -53,6 +63,8 @@ class WorkerLink(Link):
         if self._marks is not None and self._calls and pin is None:  # a lone call begins at once
             run.mark = self._marks.give(call.id)
         self._channel.send(run)
+        if call.request.parts > 1:  # it has waited for company already
+            self._channel.flush()
         call.link, call.was_sent = self, True
         self._calls[call.id] = call
         self.leases += 1
@@ -80,7 +92,9 @@ class WorkerLink(Link):
 
     def _receive(self, message: FromWorker) -> None:
         call = self._calls.get(message.id)
-        if call is None:  # a thread of hosted code has raced another that ended it
+        if call is None:  # or a thread of hosted code has raced another that ended it
+            if isinstance(message, TakesBundles):
+                self.bundle_rows = message.rows
             return
         error = None
         if isinstance(message, Reply):
@@ -93,6 +107,7 @@ class WorkerLink(Link):
                 message.parameters,
                 self.served,
                 message.last,
+                self.bundle_rows if len(self._calls) > 1 else 0,
             )
             if call.request.scope is not None:
                 self._learn_room(response.outputs)
@@ -102,7 +117,7 @@ class WorkerLink(Link):
         elif isinstance(message, Started):
             call.started = True
             return
-        elif message.error is not None:
+        elif isinstance(message, End) and message.error is not None:
             error = data.error_from_wire(message.error)
         del self._calls[message.id]
         if self._marks is not None:

@@ -182,9 +182,11 @@ class Tuner:
     def _plan(self, best: Trial) -> Plan:
         is_quick = not self._on_gpu and best.seconds(self._example) < _ONE_LANE_UNDER_SECONDS
         lanes = 1 if is_quick else self._options.lanes
-        rows = max(self._max_rows, self._options.quick_batch_rows if is_quick and self._max_rows > 1 else 0)
         drift = best.error if math.isfinite(best.error) else 1.0
-        return Plan(best.setup, rows, lanes, settled=True, drift=drift, notes=tuple(self._notes))
+        notes = tuple(self._notes)
+        return Plan(
+            best.setup, self._max_rows, lanes, settled=True, drift=drift, notes=notes, is_quick=is_quick
+        )
 
 
 def _off_by(error: float) -> str:

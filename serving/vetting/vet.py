@@ -4,6 +4,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from serving.channel.control import Load, Plan, Vetted
 from serving.core.options import EngineName, EngineOptions, Setup
 from serving.core.spec import ModelSpec
@@ -74,6 +76,8 @@ def vet(order: Load, options: EngineOptions) -> Approved:
         candidates = _candidates(faster_engines, reference.engine.spec, options)
         chosen, plan = _choose(order, options, runs, reference, base, candidates, load)
 
+    if plan.is_quick and plan.max_rows > 1:
+        plan = replace(plan, max_rows=max(plan.max_rows, model.declaration.schedule.quick_rows))
     runners = [chosen.runner, *(chosen.engine.new_runner() for _ in range(plan.lanes - 1))]
     usual = _one_of_each_shape(runs.probes)[: 0 if order.cautious else _MAX_PREPARED_SHAPES]
     warmups, model.probes = _one_of_each_shape(model.probes), []

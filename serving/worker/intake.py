@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from serving.channel.control import Collect, Report
 from serving.channel.control import ToWorker as Order
-from serving.channel.data import Cancel, Run, ToWorker
+from serving.channel.data import Cancel, Run, TakesBundles, ToWorker
 from serving.channel.frames import BlockingChannel
 from serving.channel.sockets import is_trusted
 from serving.worker.jobs import Job, Peer
@@ -27,12 +27,14 @@ class Intake:
         queue: JobQueue,
         new_job: Callable[[Peer, Run], Job],
         report: Callable[[], bytes],
+        bundle_rows: int,
     ) -> None:
         self._listener = listener
         self._supervisor = supervisor
         self._queue = queue
         self._new_job = new_job
         self._report = report
+        self._bundle_rows = bundle_rows
         self._routers: dict[int, tuple[BlockingChannel[ToWorker], Peer]] = {}
         self._retiring = False
         self._poller = select.epoll()
@@ -70,6 +72,8 @@ class Intake:
                     channel: BlockingChannel[ToWorker] = BlockingChannel(connected, ToWorker)
                     self._routers[connected.fileno()] = channel, Peer(channel.send)
                     self._watch(connected.fileno(), self._hear_router)
+                    if self._bundle_rows:
+                        channel.send(TakesBundles(-1, self._bundle_rows))
                 else:
                     connected.close()
 

@@ -154,8 +154,12 @@ def _serve(
         if code is not None:
             code.close()
 
-    queue = queue_for(schedule, vetted.plan.max_rows)
-    intake = Intake(listen_at(order.address), supervisor, queue, new_job, code.report if code else bytes)
+    plan, report = vetted.plan, code.report if code else bytes
+    queue = queue_for(schedule, plan.max_rows)
+    takes_bundles = plan.is_quick and plan.max_rows > 1 and schedule.has_rows and not queue.has_policy
+    intake = Intake(
+        listen_at(order.address), supervisor, queue, new_job, report, plan.max_rows * takes_bundles
+    )
     lanes = Lanes(loaded.engines, queue, intake, Pulse(start.pulse_fd), start.prepare.busy_poll_seconds)
     for lane in range(1, len(loaded.engines)):
         _in_thread(f"lane-{lane}", partial(serve_lane, lane))

@@ -8,7 +8,6 @@ import logging
 import time
 import uuid
 from collections.abc import Callable, Coroutine
-from functools import partial
 
 import msgspec
 
@@ -90,7 +89,8 @@ class Front:
         if (model, label) not in self._sleepers:
             self.spawn(self._wake(model, label))
         # In its own context, or it would be logged and traced as the first sleeper.
-        self._sleepers.setdefault((model, label), []).append(partial(contextvars.copy_context().run, woken))
+        context = contextvars.copy_context()
+        self._sleepers.setdefault((model, label), []).append(lambda error: context.run(woken, error))
 
     async def _wake(self, model: str, label: str) -> None:
         outcome = None

@@ -16,13 +16,18 @@ from serving.dialects.triton.notes import notes_on
 from serving.dialects.triton.validation import RERUN_PARAMETER, check_completed, parameter
 
 _MICROSECONDS = 1e6
+_QUICK_ROWS = 32
 _IDLE_MICROSECONDS = 1_000_000
 
 
 def declare(files: ModelFiles, spec: ModelSpec) -> Declaration:
     """For a tensor model."""
     config = config_of(files)
+    limits_batches = config.max_batch_size or config.HasField("dynamic_batching")
     declaration = declare_config(files, config, complete(config, spec, options_of(files)))
+    if not (limits_batches or declaration.schedule.sequences):
+        schedule = replace(declaration.schedule, quick_rows=_QUICK_ROWS, preferred_rows=())
+        declaration = replace(declaration, schedule=schedule)
     if spec.outputs:
         return declaration
     return replace(declaration, spec=ModelSpec(declaration.spec.inputs, ()))

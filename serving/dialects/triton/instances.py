@@ -87,7 +87,6 @@ def slots_of(files: ModelFiles) -> Slots:
         engine="openvino" if config.backend in OPENVINO_BACKENDS else None,
         math_threads=_math_threads(config, len(gpus)),
         max_batch_rows=_max_rows(config, options_of(files)),
-        quick_batch_rows=0 if config.max_batch_size else EngineOptions().max_batch_rows,
     )
     if files.hosted:
         return tuple(replace(common, gpu=gpu) for gpu in gpus)

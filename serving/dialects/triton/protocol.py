@@ -6,6 +6,7 @@ import msgspec
 
 from serving.core.dialect import Backend, Endpoints
 from serving.dialects.triton.restrictions import Restrictions, restriction_of, right_to
+from serving.dialects.triton.wire.bundles import Bundles
 from serving.dialects.triton.wire.control import Control
 from serving.dialects.triton.wire.grpc_service import grpc_services
 from serving.dialects.triton.wire.http_calls import AwaitedEndpoint
@@ -35,15 +36,15 @@ def endpoints(backend: Backend, role: str) -> Endpoints:
     options, service, control = read_options(backend.config), Service(backend), Control(backend)
     regions = Regions(control.manager.regions, backend.config.limits.max_pending_bytes)
     pattern = options.grpc_header_pattern if role == "grpc" else options.http_header_pattern
-    inferences = Inferences(backend, regions, pattern)
+    bundles = Bundles(Inferences(backend, regions, pattern), backend.config)
     restrictions: Restrictions = {}
     if backend.config.dialect == "triton":
         restricted = msgspec.msgpack.decode(backend.config.settings, type=_Restricted)
         restrictions = restricted.grpc_restrictions if role == "grpc" else restricted.http_restrictions
     subject = "protocol" if role == "grpc" else "API"
     return Endpoints(
-        find_http=None if role == "grpc" else HttpRoutes(service, control, inferences).find,
-        grpc={} if role == "http" else grpc_services(service, control, inferences),
+        find_http=None if role == "grpc" else HttpRoutes(service, control, bundles).find,
+        grpc={} if role == "http" else grpc_services(service, control, bundles),
         right=right_to,
         own_check=partial(restriction_of, restrictions, subject) if restrictions else None,
         grpc_refusal=lambda error: (status_of(error).grpc, str(error)),

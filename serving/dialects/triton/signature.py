@@ -60,7 +60,7 @@ class ConfigSignature(Signature):
             tensor = _coerced(given.tensor, port) if request.coerce else given.tensor
             array = tensor.array
             if array.dtype != port.dtype or array.shape != port.last_fit:
-                self._check(port, array)
+                self._check(port, array, request.parts)
             if self._max_rows:
                 if rows is not None and rows != len(array):
                     raise InvalidRequest(
@@ -106,7 +106,7 @@ class ConfigSignature(Signature):
         )
         return InvalidRequest(f"{failure} ({'; '.join(shapes)})")
 
-    def _check(self, port: _Port, array: Array) -> None:
+    def _check(self, port: _Port, array: Array, parts: int) -> None:
         if array.dtype != port.dtype:
             raise InvalidRequest(
                 f"inference input '{port.name}' data-type is '{_datatype(array.dtype)}', "
@@ -120,10 +120,11 @@ class ConfigSignature(Signature):
                 f"unexpected shape for input '{port.name}' for model '{self._model}'. "
                 f"Expected {_shown(port.shape)}, got {_shown(array.shape)}{hint}"
             )
-        if self._max_rows and not 0 < len(array) <= self._max_rows:
+        if self._max_rows and not 0 < len(array) <= self._max_rows * parts:
             bound = f"<= {self._max_rows}" if len(array) else ">= 1"
             raise InvalidRequest(f"inference request batch-size must be {bound} for '{self._model}'")
-        port.last_fit = array.shape
+        if parts == 1:
+            port.last_fit = array.shape
 
     def _check_required(self, bound: Tensors) -> None:
         if missing := [port.name for port in self._required if port.own_name not in bound]:

@@ -12,12 +12,12 @@ from tritonclient.grpc import service_pb2 as pb
 from serving.core.dialect import HttpEndpoint, HttpExchange
 from serving.core.errors import InvalidRequest, NotFound
 from serving.dialects.triton.config_json import config_to_dict
+from serving.dialects.triton.wire.bundles import Bundles
 from serving.dialects.triton.wire.control import Control
 from serving.dialects.triton.wire.generate import generate, generate_stream
 from serving.dialects.triton.wire.http_calls import AwaitedEndpoint
 from serving.dialects.triton.wire.http_control import HttpControl
 from serving.dialects.triton.wire.http_inference import InferEndpoint
-from serving.dialects.triton.wire.inference import Inferences
 from serving.dialects.triton.wire.service import Service
 from serving.dialects.triton.wire.statuses import JSON_HEAD
 
@@ -29,12 +29,12 @@ _GET, _POST = b"GET", b"POST"
 
 
 class HttpRoutes:
-    def __init__(self, service: Service, control: Control, inferences: Inferences) -> None:
+    def __init__(self, service: Service, control: Control, bundles: Bundles) -> None:
         self._service = service
-        self._inferences = inferences
+        self._inferences = bundles.inferences
         calls = HttpControl(control)
         self._routes: dict[str, _Maker] = {
-            _MODEL + "/infer": partial(InferEndpoint, inferences),
+            _MODEL + "/infer": partial(InferEndpoint, bundles),
             _MODEL + "/generate": partial(self._generating, generate),
             _MODEL + "/generate_stream": partial(self._generating, generate_stream),
             "/v2": _json(self._server_metadata, _GET),

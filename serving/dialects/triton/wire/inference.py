@@ -1,17 +1,14 @@
 """The steps between a decoded request and the core, and between a response and its encoding."""
 
-import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from serving.core.dialect import Backend, Bytes
-from serving.core.errors import Cancelled, ServingError, quote
-from serving.core.offload import INLINE_BYTES, as_serving_error, convert_in_thread
-from serving.core.request import Cancellable, Parameters, Request, Response, SequenceStep
+from serving.core.dialect import Backend
+from serving.core.errors import quote
+from serving.core.request import Parameters, Request, Response, SequenceStep
 from serving.core.tensor import Array, NamedTensor, Tensor
 from serving.dialects.triton.details import is_decoupled
 from serving.dialects.triton.wire.classification import classify
@@ -124,6 +121,10 @@ class Inferences:
         return outputs
 
 
+def first_part(outputs: Sequence[Output], count: int) -> list[Output]:
+    return [replace(output, array=output.array[: len(output.array) // count]) for output in outputs]
+
+
 def shared_size(decoded: Decoded) -> int:
     return sum(given.window.size for given in decoded.shared)
 
@@ -156,83 +157,3 @@ def encoding_cost(asked: Asked, response: Response) -> int:
         elif not (asked.binary if wish is None else wish.binary and not wish.classes):
             cost += _COST_PER_VALUE * array.size
     return cost
-
-
-class Inference(Struct, eq=False):
-    """One call with one reply, from its bytes to its reply's bytes. Subclasses are the transports.
-
-    It converts small messages in place, since `convert` would double their cost.
-    """
-
-    _inferences: Inferences
-    exchange: Any
-    _forwarded: Parameters | None
-    _deadline: float = math.inf
-    _asked: Any = None  # an `Asked`, once it is submitted
-    _call: Cancellable | None = None
-    _response: Response | None = None
-    _cancelled: bool = False
-    _is_stream: bool = False
-
-    def _encode(self, response: Response) -> list[Bytes]:
-        raise NotImplementedError
-
-    def _answer(self, version: str, parts: list[Bytes]) -> None:
-        raise NotImplementedError
-
-    def _refuse(self, error: ServingError) -> None:
-        raise NotImplementedError
-
-    def start(self, cost: int, decode: Callable[..., Decoded], *message: object) -> None:
-        if cost > INLINE_BYTES:
-            convert_in_thread(partial(decode, *message), self._submit, self._refuse)
-            return
-        try:
-            decoded = decode(*message)
-        except Exception as error:
-            self._refuse(as_serving_error(error))
-        else:
-            self._submit(decoded)
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        if self._call is not None:
-            self._call.cancel()
-
-    def _submit(self, decoded: Decoded) -> None:
-        inferences = self._inferences
-        if decoded.shared:
-            self.start(shared_size(decoded), inferences.read_shared, decoded)
-            return
-        try:
-            if self._cancelled:  # while a thread was decoding it
-                raise Cancelled("the client cancelled the request")
-            inferences.admit(decoded, self._forwarded, False)
-        except ServingError as error:
-            self._refuse(as_serving_error(error))
-            return
-        asked = self._asked = decoded.asked
-        asked.request.deadline = self._deadline
-        self._call = inferences.submit(asked.request, self)
-
-    def reply(self, response: Response) -> None:
-        self._response = response
-        if not response.last:
-            self._is_stream = True
-
-    def end(self, error: ServingError | None) -> None:
-        response = self._response
-        if error is not None:
-            self._refuse(error)
-        elif response is None or self._is_stream:  # it was loading or swapped after the request came
-            self._refuse(unsupported("the model does not answer exactly once, so it needs a streaming call"))
-        elif encoding_cost(self._asked, response) > INLINE_BYTES:
-            answer = partial(self._answer, response.version)
-            convert_in_thread(partial(self._encode, response), answer, self._refuse)
-        else:
-            try:
-                parts = self._encode(response)
-            except Exception as failure:
-                self._refuse(as_serving_error(failure))
-            else:
-                self._answer(response.version, parts)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -12,12 +13,19 @@ from msgspec import Meta, Raw, Struct
 
 from serving.core.dialect import Bytes
 from serving.core.errors import InvalidRequest, TooLarge, quote
-from serving.core.json_numbers import SHORT_BYTES, parse, read_numbers, short_reader, write_numbers
+from serving.core.json_numbers import SHORT_BYTES, list_packer, parse, read_numbers, write_numbers
 from serving.core.offload import INLINE_BYTES
 from serving.core.request import Parameters, Request, Response
 from serving.core.spec import DYNAMIC
 from serving.core.tensor import Array, NamedTensor, Tensor
-from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, parameters_of, version_of
+from serving.dialects.triton.wire.inference import (
+    Decoded,
+    Output,
+    SharedInput,
+    first_part,
+    parameters_of,
+    version_of,
+)
 from serving.dialects.triton.wire.models import datatype_of
 from serving.dialects.triton.wire.requests import Asked, Wish, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
@@ -27,6 +35,8 @@ from serving.dialects.triton.wire.tensors import (
     SHORT_DESCRIPTION_BYTES,
     check_input,
     check_name_count,
+    is_finite_number,
+    raw_parts,
     raw_reader,
     shaped,
     to_raw,
@@ -39,6 +49,7 @@ _BINARY_ONLY = ("FP16", "BF16")
 _QUOTED_NON_FINITE = (b'"NaN"', b'"Infinity"', b'"-Infinity"')  # as `parse` leaves them
 _MAX_KEYS = 16 * MAX_NAMES
 _TOO_MANY_KEYS = re.compile(rb'(?:(?:[^":]++|"(?:[^"\\]++|\\.)*+")*+:){%d}+' % _MAX_KEYS)
+_DATA = re.compile(rb'"data"\s*:(?:\s*\[)*?\s*(\[[^][]*\])')
 _MAX_MARKS = 1 << 23  # of punctuation, each of which may begin an object of a hundred bytes
 _NO_OUTPUTS: tuple[tuple[str, ...], dict[str, Wish]] = (), {}
 _QUOTE = ord('"')  # `in` is ten times as quick with a number
@@ -148,11 +159,15 @@ def decode_request(body: Bytes, header_size: int, model: str, version: str) -> D
 def _list_reader(name: str, datatype: str, shape: tuple[int, ...]) -> Callable[[Raw], Array]:
     dtype, count = check_input(name, datatype, shape)
 
+    is_few = datatype not in (*_BINARY_ONLY, "BYTES") and 0 < count < SHORT_BYTES
+    pack = list_packer(dtype, count) if is_few else None
+
     def read(data: Raw) -> Array:
+        if pack and len(data) < SHORT_BYTES and (packed := pack(data)):
+            return np.ndarray(shape, dtype, packed)
         return shaped(name, read_values(name, datatype, data), shape)
 
-    is_numeric = datatype not in (*_BINARY_ONLY, "BYTES")
-    return short_reader(dtype, shape, read) if is_numeric and 0 < count < SHORT_BYTES else read
+    return read
 
 
 def _read_outputs(text: bytes) -> tuple[tuple[str, ...], dict[str, Wish]]:
@@ -165,6 +180,16 @@ def _read_outputs(text: bytes) -> tuple[tuple[str, ...], dict[str, Wish]]:
 _kept_list_reader = lru_cache(KEPT_DESCRIPTIONS)(_list_reader)
 _kept_raw_reader = lru_cache(KEPT_DESCRIPTIONS)(raw_reader)
 _kept_outputs = lru_cache(KEPT_DESCRIPTIONS)(_read_outputs)
+
+
+def find_values(body: bytes, inputs: Sequence[NamedTensor], header_size: int | None) -> list[tuple[int, int]]:
+    """Where the inputs lie in a valid body, if that is plain to see: all in JSON, or all after it."""
+    if header_size is None:
+        # Without an escape, every key named "data" shows as such, and nothing else does.
+        spans = [] if b"\\" in body else [found.span(1) for found in _DATA.finditer(body)]
+        return spans if len(spans) == len(inputs) == body.count(b'"data"') else []
+    ends = list(accumulate((given.tensor.array.nbytes for given in inputs), initial=header_size))
+    return list(pairwise(ends)) if header_size and ends[-1] == len(body) else []
 
 
 def decode_raw_request(body: Bytes, config: Any, model: str, version: str) -> Decoded:
@@ -235,6 +260,36 @@ def write_values(output: Output) -> object:
 
 def encode_response(asked: Asked, response: Response, outputs: Sequence[Output]) -> list[Bytes]:
     """The JSON header, and then each binary tensor."""
+    message, parts = _describe(asked, response, outputs)
+    parts[0] = orjson.dumps(message)
+    return parts
+
+
+def encode_parts(
+    asked: Asked, response: Response, outputs: Sequence[Output], count: int
+) -> list[list[Bytes]] | None:
+    """The replies to a bundle's parts, which differ only in their values. None unless those are finite."""
+    if not all(is_finite_number(output.array) and output.datatype not in _BINARY_ONLY for output in outputs):
+        return None
+    message, _ = _describe(asked, response, first_part(outputs, count))
+    lists, raws = [], []
+    for fields, output in zip(message["outputs"], outputs, strict=True):
+        if output.binary:
+            raws.append(raw_parts(output.array, count))
+        else:
+            lists.append((fields, output.array.reshape(count, -1).tolist()))
+    headers = []
+    for index in range(count):
+        for fields, values in lists:
+            fields["data"] = values[index]
+        headers.append(orjson.dumps(message))
+    return list(map(list, zip(headers, *raws, strict=True)))
+
+
+def _describe(
+    asked: Asked, response: Response, outputs: Sequence[Output]
+) -> tuple[dict[str, Any], list[Bytes]]:
+    """The header, and a place for it before the binary tensors."""
     request = asked.request
     described = []
     parts: list[Bytes] = [b""]
@@ -255,5 +310,4 @@ def encode_response(asked: Asked, response: Response, outputs: Sequence[Output])
     if parameters := parameters_of(request, response):
         message["parameters"] = parameters
     message["outputs"] = described
-    parts[0] = orjson.dumps(message)
-    return parts
+    return message, parts

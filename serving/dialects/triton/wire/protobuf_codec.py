@@ -1,5 +1,6 @@
 """Inference over gRPC. Raw tensors bypass the protobuf library, which would copy each twice."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,7 +16,14 @@ from serving.core.offload import INLINE_BYTES
 from serving.core.protobuf_wire import DELIMITED, count_fields, field_prefix, split_fields
 from serving.core.request import Parameters, Request, Response
 from serving.core.tensor import Array, NamedTensor, Tensor
-from serving.dialects.triton.wire.inference import Decoded, Output, SharedInput, parameters_of, version_of
+from serving.dialects.triton.wire.inference import (
+    Decoded,
+    Output,
+    SharedInput,
+    first_part,
+    parameters_of,
+    version_of,
+)
 from serving.dialects.triton.wire.requests import Asked, apply_parameters, read_window, read_wish
 from serving.dialects.triton.wire.tensors import (
     KEPT_DESCRIPTIONS,
@@ -23,6 +31,7 @@ from serving.dialects.triton.wire.tensors import (
     SHORT_DESCRIPTION_BYTES,
     check_input,
     check_name_count,
+    raw_parts,
     raw_reader,
     shaped,
     to_raw,
@@ -133,6 +142,17 @@ def _read_form(message: Any, is_raw: bool) -> _Form:
     return _Form(asked, shared, readers)
 
 
+def find_values(body: bytes, inputs: Sequence[NamedTensor]) -> list[tuple[int, int]]:
+    """Where the inputs lie in a valid message, if they are all raw."""
+    spans, end = [], 0
+    with contextlib.suppress(ValueError, IndexError):
+        for tag, whole, content in split_fields(memoryview(body)):
+            end += len(whole)
+            if tag == _RAW_INPUT:
+                spans.append((end - len(content), end))
+    return spans if end == len(body) and len(spans) == len(inputs) else []
+
+
 def read_parameters(parameters: Any) -> dict[str, Any]:
     values = {}
     for key, parameter in parameters.items():
@@ -201,3 +221,17 @@ def encode_response(asked: Asked, response: Response, outputs: Sequence[Output])
     if size > _MAX_MESSAGE_BYTES:
         raise TooLarge(f"the reply would be {size} bytes, over protobuf's limit of 2 GiB; send fewer rows")
     return parts
+
+
+def encode_parts(
+    asked: Asked, response: Response, outputs: Sequence[Output], count: int
+) -> list[list[Bytes]] | None:
+    """The replies to a bundle's parts, which differ only in their values. None if some are strings."""
+    if any(output.datatype == "BYTES" for output in outputs):
+        return None
+    first = encode_response(asked, response, first_part(outputs, count))
+    replies = [first.copy() for _ in range(count)]
+    for place, output in zip(range(1 - 2 * len(outputs), 0, 2), outputs, strict=True):
+        for reply, raw in zip(replies, raw_parts(output.array, count), strict=True):
+            reply[place] = raw
+    return replies

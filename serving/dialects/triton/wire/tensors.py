@@ -108,3 +108,13 @@ def to_raw(array: Array) -> Bytes:
     if array.dtype.hasobject:
         return b"".join([part for string in array.flat for part in (_LENGTH.pack(len(string)), string)])
     return raw_bytes(array)
+
+
+def raw_parts(array: Array, count: int) -> list[Bytes]:
+    """The bytes of numbers, in so many equal parts."""
+    whole, size = array.tobytes(), array.nbytes // count
+    return [whole[index * size : (index + 1) * size] for index in range(count)]
+
+
+def is_finite_number(array: Array) -> bool:
+    return array.dtype.kind in "iub" or (array.dtype.kind == "f" and bool(np.isfinite(array).all()))
