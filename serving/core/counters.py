@@ -19,6 +19,7 @@ class Counters(Struct):
     failed_us: int = 0
     queue_us: int = 0
     run_us: int = 0
+    bundled: int = 0  # of the successes
     cache_hits: int = 0
     cache_misses: int = 0
     last_run_us: int = 0  # epoch

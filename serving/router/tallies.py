@@ -53,6 +53,8 @@ class Tallies:
             counters.request_us += spent * parts
             counters.succeeded += parts
             counters.latencies[bisect_left(LATENCY_BOUNDS_US, spent)] += parts
+            if parts > 1:
+                counters.bundled += parts
             return
         if parts > 1 and call.sink is not None:  # each is sent again, and counted then
             return

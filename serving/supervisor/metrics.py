@@ -32,6 +32,7 @@ _SUMS = {
     "runs": ("runs", 1, "Requests that an engine answered"),
     "queue_seconds": ("queue_us", 1e6, "From routing to the start of the run, summed over those requests"),
     "run_seconds": ("run_us", 1e6, "In the engine, summed over those requests"),
+    "bundled_requests": ("bundled", 1, "Successes that went to their worker as part of a bundle"),
     "cache_hits": ("cache_hits", 1, "Requests that the cache answered"),
     "cache_misses": ("cache_misses", 1, "Requests that were looked for in the cache in vain"),
 }

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import orjson
 
-from serving.core.json_numbers import SHORT_BYTES, parse, read_numbers, short_reader, write_numbers
+from serving.core.json_numbers import SHORT_BYTES, list_packer, parse, read_numbers, write_numbers
 from tests.fuzz.choices import Choices
 from tests.fuzz.comparing import REFUSED, assert_same, outcome
 from tests.fuzz.json_text import damaged_json, saved_json
@@ -31,7 +31,8 @@ def _read_every_way(choices: Choices, text: bytes, dtype: np.dtype):
         in_pieces = raw.replace(b",", b" " * _PIECE + b",", 1 + choices.below(3))
         assert_same(values, _read(long, dtype), _read(in_pieces, dtype))
     count = 1 if values is REFUSED else len(values) or 1
-    assert_same(values, short_reader(dtype, (count,), lambda raw: _read(raw, dtype))(raw))
+    if (packed := list_packer(dtype, count)(raw)) is not None:
+        assert_same(values, np.frombuffer(packed, dtype))
     return values
 
 

@@ -8,6 +8,7 @@ from tritonclient.http import InferenceServerClient, InferInput, InferRequestedO
 from serving.core.request import Response
 from serving.core.tensor import NamedTensor, Tensor
 from serving.dialects.triton.wire import json_codec
+from serving.dialects.triton.wire.forms import Form
 from serving.dialects.triton.wire.inference import Output
 from serving.dialects.triton.wire.tensors import DTYPES, SHORT_DESCRIPTION_BYTES
 from tests.fuzz.choices import Choices
@@ -71,6 +72,19 @@ def _compare_with_json(header: bytes, decoded) -> None:
             assert_same(array.ravel(), np.array(_leaves(given["data"]), array.dtype))
 
 
+def _compare_with_form(choices: Choices, document: dict, binary: bytes) -> None:
+    header = json.dumps(document).encode()
+    asked = _decode(header, binary).asked
+    spans = json_codec.find_values(header + binary, asked.request.inputs, len(header) if binary else None)
+    if not spans or not all(each.tensor.array.dtype.kind in "fiu" for each in asked.request.inputs):
+        return
+    form = Form(asked, header + binary, spans, is_text=not binary)
+    other = (header, choices.damaged(binary)) if binary else (damaged_json(choices, document), b"")
+    for body in ((header, binary), other):
+        if values := form.values_in(b"".join(body)):
+            assert_same(_decode(*body).asked.request, form.filled([values]).asked.request)
+
+
 def check(choices: Choices) -> None:
     tensors = [_output(choices, index) for index in range(1 + choices.below(2))]
     document, binary = _request(choices, tensors)
@@ -87,6 +101,7 @@ def check(choices: Choices) -> None:
             )
             assert_same(each.array, np.array(values, each.array.dtype).reshape(described["shape"]))
 
+    _compare_with_form(choices, document, binary)
     if binary and choices.one_in(4):
         _decode(json.dumps(document).encode(), choices.damaged(binary))
     elif (decoded := _decode(header := damaged_json(choices, document), binary)) is not REFUSED:
