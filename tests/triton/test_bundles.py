@@ -30,10 +30,10 @@ GRAPHS = {
         table = Constant<value = float[3] {10, 11, 12}>()
         y = Gather(table, n)
     }""",
-    "centred": """(float[N,2] x) => (float[N,2] y) {
+    "pooled": """(float[N,2] x) => (float[N,2] y) {
         axes = Constant<value = int64[1] {0}>()
         mean = ReduceMean(x, axes)
-        y = Sub(x, mean)
+        y = Add(x, mean)
     }""",
     "counted": adder(1),
 }
@@ -176,13 +176,14 @@ def test_a_bad_value_fails_alone(server):
 
 def test_a_model_whose_rows_meet_gets_no_bundle(server):
     def is_vetted_on_real_requests():
-        assert burst(server, "centred", points()) == [{"y": [[0, 0]]}] * CLIENTS
-        (model,) = [each for each in server.status()["models"] if each["name"] == "centred"]
+        feeds = points()
+        assert burst(server, "pooled", feeds) == [{"y": (2 * feed["x"]).tolist()} for feed in feeds]
+        (model,) = [each for each in server.status()["models"] if each["name"] == "pooled"]
         return all(worker["settled"] for worker in model["workers"])
 
     for _ in range(3):
         wait_until(is_vetted_on_real_requests)
-    assert not bundled(server, "centred")
+    assert not bundled(server, "pooled")
 
 
 def test_statistics_count_every_part(server):
