@@ -92,12 +92,13 @@ class Pod:
     def _run(self, container: dict) -> subprocess.Popen:
         assert container["securityContext"]["readOnlyRootFilesystem"]
         command = [tool("bwrap"), "--unshare-pid", "--as-pid-1"]
-        for path in (*_SYSTEM, sys.base_prefix, sys.prefix, PROJECT / "serving", PROJECT / "monitor"):
-            command += ["--dir", Path(path).parent, "--ro-bind-try", path, path]
         command += ["--proc", "/proc", "--dev", "/dev", "--dir", _HOME, "--chdir", _HOME]
         for mount in container["volumeMounts"]:
             command += ["--dir", mount["mountPath"], "--ro-bind" if mount.get("readOnly") else "--bind"]
             command += [self.volumes[mount["name"]], mount["mountPath"]]
+        # After the volumes, since the checkout may lie under one, as under /tmp.
+        for path in (*_SYSTEM, sys.base_prefix, sys.prefix, PROJECT / "serving", PROJECT / "monitor"):
+            command += ["--dir", Path(path).parent, "--ro-bind-try", path, path]
         command += ["--remount-ro", "/"]
         if os.geteuid() == 0:
             user = self.spec["securityContext"]

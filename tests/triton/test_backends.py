@@ -123,7 +123,7 @@ def test_other_backends_are_unavailable_by_name(server):
 
 
 def test_the_start_shows_a_table(server):
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in server.lines if line[0] == "|"]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in server.lines if "  | " in line]
     assert rows[0] == ["Model", "Version", "Status"] and len(rows) == 12
     assert ["classifier", "1", "READY"] in rows
     assert any(row[0] == "forest" and row[2].startswith("UNAVAILABLE: the backend 'fil'") for row in rows)
