@@ -12,7 +12,7 @@ PPOCR := .cache/ppocr
 PPOCR_ONNX := .cache/ppocr-onnx
 AZURITE := .cache/azurite
 
-.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-install test-cluster soak fuzz compat lint proto bench bench-gpu
+.PHONY: setup setup-torch setup-torchserve demo test test-slow test-paddle-gpu test-remotes test-native-grpc test-install test-cluster soak fuzz compat lint proto bench bench-gpu
 
 setup: $(VENV)/.has-base
 setup-torch: $(VENV)/.has-torch
@@ -45,6 +45,14 @@ test-install: setup
 # Ray Serve, the Helm chart and HAProxy. Without micromamba or haproxy, those tests skip, unless CI is set.
 test-cluster: $(VENV)/.has-ray $(VENV)/.has-torchserve
 	$(BIN)/python -m tests.cluster
+
+# After `make test-slow`, which builds the Java SDK. The soak needs micromamba, for perf_analyzer.
+SECONDS ?= 120
+test-native-grpc: setup
+	HOTSERVE_TEST_NATIVE_GRPC=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not grpcio' \
+		tests/protocol/test_grpc.py tests/protocol/test_memory.py tests/triton/test_grpc.py tests/triton/test_bundles.py \
+		tests/security tests/observing/test_logs.py tests/observing/test_triton_calls.py
+	$(BIN)/python -m tests.soak.grpc_clients --seconds $(SECONDS)
 
 # Releases under load, with kills and outages. CI runs a short one.
 RELEASES ?= 200

@@ -14,6 +14,8 @@ from benchmarks.peers.servers import Contender, TritonPair
 from tests.support.program import PROJECT, Program
 from tests.support.server import free_port
 
+_GRPCIO = "--grpc-transport=grpcio"
+
 
 class _AgainstBareGrpcio(TritonPair):
     peer_name = "grpcio"
@@ -38,12 +40,12 @@ class _AgainstOurselves(TritonPair):
     peer_name = "hotserve"
 
     def start_peer(self, settings: str) -> contextlib.AbstractContextManager[Contender]:
-        return self.ours([settings])
+        return self.ours([_GRPCIO, settings])
 
 
 def measure(bench: Bench) -> list[Result]:
-    one = Row("grpcio, 1 gateway", [SMALL_GRPC], target=0.8, our_flags=("--gateways=1",))
-    two = Row("grpcio, 2 gateways", [SMALL_GRPC], our_flags=("--gateways=2",))
+    one = Row("grpcio, 1 gateway", [SMALL_GRPC], target=0.8, our_flags=(_GRPCIO, "--gateways=1"))
+    two = Row("grpcio, 2 gateways", [SMALL_GRPC], our_flags=(_GRPCIO, "--gateways=2"))
     return [
         *bench.compare(_AgainstBareGrpcio(models.linear, ["a bare asyncio echo"]), [one]),
         *bench.compare(_AgainstOurselves(models.linear, ["--gateways=1"]), [two]),

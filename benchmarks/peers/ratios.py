@@ -1,6 +1,7 @@
 """The rows that have a target."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -31,7 +32,10 @@ def _small(bench: Bench) -> list[Result]:
         Row("13 floats, gRPC unary", [SMALL_GRPC], target=2),
         Row("13 floats, gRPC streamed", [SMALL_GRPC], target=2, streamed=(FLOATS, FLOATS_ANSWER)),
     ]
-    return bench.compare(SMALL, http + grpc)
+    native = [
+        replace(row, name=f"{row.name}, native", our_flags=("--grpc-transport=native",)) for row in grpc
+    ]
+    return bench.compare(SMALL, http + grpc + native)
 
 
 def _hosted(bench: Bench) -> Iterator[Result]:

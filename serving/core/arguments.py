@@ -1,7 +1,10 @@
 """Argument types for the dialects' command lines."""
 
 import argparse
+import importlib.util
 from collections.abc import Callable
+
+from serving.core.extras import advice
 
 _UNBOUNDED = 2**63
 
@@ -14,6 +17,21 @@ def between(kind: Callable[[str], float], low: float, high: float = _UNBOUNDED) 
         return value
 
     return number
+
+
+def add_transport_flag(parser: argparse.ArgumentParser, separator: str) -> None:
+    def installed(name: str) -> str:
+        if name == "native" and importlib.util.find_spec("ngh2") is None:
+            raise argparse.ArgumentTypeError(advice("native-grpc"))
+        return name
+
+    parser.add_argument(
+        f"--grpc{separator}transport",
+        type=installed,
+        choices=("grpcio", "native"),
+        default="grpcio",
+        help="native is several times as fast, on a younger library (default: %(default)s)",
+    )
 
 
 class Refuse(argparse.Action):

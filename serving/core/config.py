@@ -59,6 +59,7 @@ class ServerConfig(Struct, frozen=True):
     state_folder: str
     home: str  # a bare `stop` ends the servers that share its home
     gateways: int = 1
+    grpc_transport: str = "grpcio"  # or "native"
     gpus: tuple[int, ...] = ()  # every card that a model may be put on
     metrics_port: int | None = None
     metric_names: MetricNames | None = None

@@ -24,6 +24,7 @@ Bytes = bytes | bytearray | memoryview
 GrpcServices = Mapping[str, Mapping[str, "RpcMethodHandler[Any, Any]"]]  # by service, then method
 
 VERSION_HEADER = "x-model-version"
+ID_HEADER = "x-request-id"
 MAX_GRPC_DETAILS = 1500  # clients drop a call whose trailers pass 8 KB, and each byte may be escaped
 
 

@@ -6,12 +6,12 @@ from functools import lru_cache, partial
 from http import HTTPStatus
 from typing import Protocol
 
-from serving.core.dialect import Bytes, HttpEndpoint
+from serving.core.dialect import ID_HEADER, Bytes, HttpEndpoint
 from serving.core.errors import UNKNOWN_ENCODING, InvalidRequest, ServingError, Unavailable
 from serving.core.offload import convert
 from serving.core.request import Cancellable
 from serving.gateway.bodies import TOO_MUCH_AT_ONCE, BodyStore, deflate, gzip
-from serving.gateway.visits import ID_HEADER, Visit, usable_id
+from serving.gateway.visits import Visit, usable_id
 from serving.router.tallies import error_replies
 
 PLAIN_TEXT = b"content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n"

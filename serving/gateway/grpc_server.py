@@ -1,4 +1,4 @@
-"""grpcio, with the dialects' services, health and reflection."""
+"""gRPC on grpcio's server."""
 
 import logging
 import os
@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from serving.core.config import Listener, ServerConfig
 from serving.core.dialect import Endpoints
 from serving.core.renewal import Renewed
-from serving.gateway import grpc_health
 from serving.gateway.connections import connection_limit
 from serving.gateway.gate import Gate
-from serving.gateway.grpc_guard import GrpcGuard
-from serving.gateway.grpc_uploads import Uploads
+from serving.gateway.grpc_methods import GrpcMethods
+from serving.gateway.grpc_uploads import Handler, Uploads
 from serving.gateway.http_reader import MAX_HEAD_BYTES
 from serving.gateway.observing import Observer
 
@@ -34,6 +32,18 @@ logging.getLogger("grpc._cython.cygrpc").addFilter(
 )
 
 
+class _Finder(grpc.GenericRpcHandler):
+    def __init__(self, methods: GrpcMethods) -> None:
+        self._methods = methods
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Handler | None:
+        metadata = handler_call_details.invocation_metadata if self._methods.reads_metadata else ()
+        headers = {
+            key.encode(): value.encode(errors="replace") for key, value in metadata if isinstance(value, str)
+        }
+        return self._methods.find(handler_call_details.method.encode(), headers)
+
+
 class GrpcServer:
     def __init__(
         self,
@@ -45,25 +55,8 @@ class GrpcServer:
     ) -> None:
         self._config = config
         self._server = grpc.aio.server(options=_options(config))
-        names = [name for offer in offers for name in offer.grpc]
-        self._health = grpc_health.GrpcHealth(names)
-        own = [
-            Endpoints(grpc={grpc_health.SERVICE_NAME: self._health.methods()}, right=lambda _: "probe"),
-            _reflection([*names, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME]),
-        ]
-        every = [*map(observer.endpoints, offers), *own]
-        if gate.has_tokens or offers[0].own_check:
-            self._server.add_generic_rpc_handlers([GrpcGuard(gate, every, uploads, observer)])
-        else:
-            self._server.add_generic_rpc_handlers(
-                [
-                    grpc.method_handlers_generic_handler(
-                        service, {name: uploads.guard(handler) for name, handler in methods.items()}
-                    )
-                    for offer in every
-                    for service, methods in offer.grpc.items()
-                ]
-            )
+        self._methods = GrpcMethods(offers, observer, gate, uploads.guard)
+        self._server.add_generic_rpc_handlers([_Finder(self._methods)])
 
     def listen(self, listener: Listener, identity: "Renewed[Identity] | None") -> None:
         host = f"[{listener.host}]" if ":" in listener.host else listener.host
@@ -91,11 +84,11 @@ class GrpcServer:
         await self._server.start()
 
     async def stop(self, grace: float) -> None:
-        self._health.report(ready=False, stopping=True)
+        self._methods.health.report(ready=False, stopping=True)
         await self._server.stop(grace)
 
     def report_readiness(self, ready: bool) -> None:
-        self._health.report(ready)
+        self._methods.health.report(ready)
 
 
 def _options(config: ServerConfig) -> list[tuple[str, int]]:
@@ -118,17 +111,6 @@ def _options(config: ServerConfig) -> list[tuple[str, int]]:
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ]
-
-
-def _reflection(names: list[str]) -> Endpoints:
-    handler = grpc.stream_stream_rpc_method_handler(
-        reflection.aio.ReflectionServicer(names).ServerReflectionInfo,
-        reflection_pb2.ServerReflectionRequest.FromString,
-        reflection_pb2.ServerReflectionResponse.SerializeToString,
-    )
-    return Endpoints(
-        grpc={reflection.SERVICE_NAME: {"ServerReflectionInfo": handler}}, right=lambda _: "predict"
-    )
 
 
 def _credentials(identity: "Renewed[Identity]") -> grpc.ServerCredentials:

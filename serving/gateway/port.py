@@ -13,7 +13,7 @@ from serving.gateway.tls import TLS_PREFIX
 
 NewProtocol = Callable[[], asyncio.BufferedProtocol]
 
-_HTTP2_PREFACE = b"PRI "
+HTTP2_PREFACE = b"PRI "
 _NO_ROOM = (
     b"HTTP/1.1 503 Service Unavailable\r\n" + PLAIN_TEXT + b"connection: close\r\n\r\n"
     b"the server has too many busy connections (--max_connections); connect again later\n"
@@ -53,7 +53,7 @@ class Sniffer(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         size = len(self._seen) + nbytes
-        prefixes = (_HTTP2_PREFACE, *self._by_prefix)
+        prefixes = (HTTP2_PREFACE, *self._by_prefix)
         prefix = next((each for each in prefixes if each.startswith(SCRATCH[: min(size, len(each))])), None)
         if self._is_refused or not (self._has_room or prefix == TLS_PREFIX):
             self._refuse(is_http=prefix is None)
@@ -61,7 +61,7 @@ class Sniffer(asyncio.BufferedProtocol):
             self._hand_over(self._new_http_connection(), size)
         elif size < len(prefix):
             self._seen = bytes(SCRATCH[:size])
-        elif prefix != _HTTP2_PREFACE:
+        elif prefix in self._by_prefix:
             self._hand_over(self._by_prefix[prefix](), size)
         elif self._grpc_address is None:
             self.abort()

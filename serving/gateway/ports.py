@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from serving.core.access import OwnCheck
 from serving.core.config import Listener, ServerConfig
@@ -21,8 +22,11 @@ from serving.gateway.http import HttpConnection
 from serving.gateway.http_guard import HttpGuard, only_probes
 from serving.gateway.http_routes import HttpRoutes
 from serving.gateway.observing import Observer
-from serving.gateway.port import NewProtocol, Sniffer
+from serving.gateway.port import HTTP2_PREFACE, NewProtocol, Sniffer
 from serving.gateway.tls import TLS_PREFIX, TlsConnection
+
+if TYPE_CHECKING:
+    from serving.gateway.native_grpc.server import NativeGrpcServer
 
 _Listeners = Sequence[tuple[Listener, int | None]]  # each with its socket, unless grpcio is to open it
 
@@ -37,7 +41,7 @@ class Ports:
         self._gate = Gate(config.security)
         self._identity = cache(partial(renewed_identity, last_good=config.security.last_good))
         self._uploads = Uploads(config.limits, config.cache_bytes // config.gateways)
-        self._grpc: list[GrpcServer] = []
+        self._grpc: list[GrpcServer | NativeGrpcServer] = []
         self._servers: list[asyncio.Server] = []
         self._http_routes: list[HttpRoutes] = []
 
@@ -49,13 +53,23 @@ class Ports:
             guard = HttpGuard(self._gate, every)
         first, health, *others = guard.offers if guard else every
         observed = [observer.endpoints(offer) for offer in (first, *others)]
-        relay = await self._open_grpc(listeners, offers, observer)
+        relay, native = None, {}
+        if any(offer.grpc for offer in offers):
+            if self._config.grpc_transport == "native":
+                native[HTTP2_PREFACE] = self._open_native_grpc(offers, observer)
+            else:
+                relay = await self._open_grpcio(listeners, offers, observer)
         http = self._http([observed[0], health, *observed[1:]], guard)
-        plain = partial(Sniffer, self.connections, http, self._framed(offers, observed), relay)
+        framed = self._framed(offers, observed)
         for listener, descriptor in listeners:
-            if descriptor is not None:
-                tls = self._config.tls_of(listener)
-                await self._listen(descriptor, self._behind_tls(tls, plain, every) if tls else plain)
+            if descriptor is None:
+                continue
+            if listener.grpc_only:  # whatever is not HTTP/2 ends there as a protocol error
+                plain = partial(Sniffer, self.connections, native[HTTP2_PREFACE], native, None)
+            else:
+                plain = partial(Sniffer, self.connections, http, {**framed, **native}, relay)
+            tls = self._config.tls_of(listener)
+            await self._listen(descriptor, self._behind_tls(tls, plain, every) if tls else plain)
 
     def report_readiness(self, ready: bool) -> None:
         for grpc in self._grpc:
@@ -78,12 +92,17 @@ class Ports:
         loop = asyncio.get_running_loop()
         self._servers.append(await loop.create_server(sniffer, sock=listener, backlog=socket.SOMAXCONN))
 
-    async def _open_grpc(
+    def _open_native_grpc(self, offers: Sequence[Endpoints], observer: Observer) -> NewProtocol:
+        from serving.gateway.native_grpc.server import NativeGrpcServer  # it needs an extra
+
+        grpc = NativeGrpcServer(offers, observer, self._gate, self._bodies, self.connections)
+        self._grpc.append(grpc)
+        return grpc.new_connection
+
+    async def _open_grpcio(
         self, listeners: _Listeners, offers: Sequence[Endpoints], observer: Observer
     ) -> str | None:
         """Returns where the other ports are to relay gRPC."""
-        if not any(offer.grpc for offer in offers):
-            return None
         grpc, relay = GrpcServer(self._config, offers, observer, self._uploads, self._gate), None
         for listener, descriptor in listeners:
             tls = self._config.tls_of(listener)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import cast
 
-from serving.core.dialect import HttpEndpoint, HttpExchange
+from serving.core.dialect import ID_HEADER, HttpEndpoint, HttpExchange
 from serving.core.errors import ServingError
 from serving.gateway.exchange import Exchange
-from serving.gateway.visits import ID_HEADER, Record, current, usable_id
+from serving.gateway.visits import Record, current, usable_id
 
 NewRecord = Callable[[str, str, str, dict[str, str]], Record]  # from the protocol, call, peer and carrier
 

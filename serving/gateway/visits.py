@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 access_log = logging.getLogger("serving.access")
 
-ID_HEADER = "x-request-id"
-
 # Fit for a header, for gRPC's metadata and for a word of a log line.
 _USABLE_ID = re.compile(r"[!#-~]{1,128}")
 _MAX_LOGGED_CHARACTERS = 256

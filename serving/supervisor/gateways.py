@@ -114,7 +114,10 @@ class Gateways:
         self.restarts = 0
         self._secrets = SpareSecrets(config)
         self._inner = [listen_at(address) for address in self.inner_addresses]
-        self._listeners = [open_listeners(listener, config.gateways) for listener in config.listeners]
+        on_grpcio = config.grpc_transport == "grpcio"
+        self._listeners = [
+            open_listeners(listener, config.gateways, on_grpcio) for listener in config.listeners
+        ]
         self._shared_memory_fd = shared_memory_fd
         self._routes: RouteTable = {}
         self._notice = b""

@@ -11,10 +11,13 @@ def check_free(host: str, port: int) -> None:
     _bind(host, port, shared=False).close()
 
 
-def open_listeners(listener: Listener, count: int) -> list[socket.socket | None]:
+def open_listeners(listener: Listener, count: int, on_grpcio: bool) -> list[socket.socket | None]:
     """One for each gateway, so that the kernel spreads the connections evenly. grpcio opens its own."""
     check_free(listener.host, listener.port)
-    return [None if listener.grpc_only else _bind(listener.host, listener.port, True) for _ in range(count)]
+    return [
+        None if listener.grpc_only and on_grpcio else _bind(listener.host, listener.port, True)
+        for _ in range(count)
+    ]
 
 
 def _bind(host: str, port: int, shared: bool) -> socket.socket:

@@ -67,7 +67,9 @@ def test_refusals_of_a_token_are_logged_and_counted(serve, tmp_path):
     with channel(server.port) as link:
         refused = call(link, METHOD, BODY, "mistyped", **{"x-request-id": "mine"})
         assert dict(refused.trailing_metadata())["x-request-id"] == "mine"
-    server.expect(f"access request_id=mine protocol=grpc call='{METHOD}' status=UNAUTHENTICATED")
+    server.expect(
+        f"access request_id=mine (peer=127.0.0.1 )?protocol=grpc call='{METHOD}' status=UNAUTHENTICATED"
+    )
     assert Scrape(port)("error_replies_total", protocol="grpc", status="UNAUTHENTICATED") == 1
     frames.call(server, frames.frame(BODY))
     server.expect("access .* protocol=baidu_std .* status=Unauthenticated")

@@ -97,6 +97,7 @@ def test_trickling_senders_and_handshakes_are_turned_away(strict, secrets):
 
 
 @pytest.mark.slow
+@pytest.mark.grpcio
 def test_an_upload_cannot_last_for_ever(strict, secrets):
     with TlsWire(strict.port, secrets.context()) as wire, secrets.channel(strict.grpc_port) as channel:
         finished = threading.Event()
@@ -141,6 +142,7 @@ def test_one_connection_too_many_is_told_so(strict, secrets):
         assert wire.reply().status == 200
 
 
+@pytest.mark.grpcio
 def test_grpcs_own_port_has_the_same_number(strict, secrets):
     with contextlib.ExitStack() as stack:
         channels = [stack.enter_context(secrets.channel(strict.grpc_port)) for _ in range(CONNECTIONS + 1)]
@@ -148,6 +150,7 @@ def test_grpcs_own_port_has_the_same_number(strict, secrets):
         assert codes == ["OK"] * CONNECTIONS + ["UNAVAILABLE"]
 
 
+@pytest.mark.grpcio
 def test_grpcs_sizes(locked, secrets):
     with secrets.channel(locked.grpc_port) as channel:
         assert call(channel, METHOD, SMALL, USER, padding="a" * 60_000).code() == grpc.StatusCode.OK

@@ -127,6 +127,7 @@ def test_a_broken_handshake_ends_only_its_connection(locked, secrets):
     assert send(locked.port, secrets.context(), "GET", "/v2/health/ready").status == 200
 
 
+@pytest.mark.grpcio
 def test_other_local_users_cannot_reach_grpc_behind_the_handshake(locked):
     addresses = [each.laddr for each in locked.gateway.net_connections("unix") if each.laddr]
     assert not [address for address in addresses if "hotserve-grpc" in address]

@@ -42,6 +42,8 @@ class AnyServer(Program):
         self.port = port
         self.state = home / "state/hotserve" / str(port)
         env = {"XDG_STATE_HOME": str(home / "state"), **(env or {})}
+        if module in ("serving.serve", "serving.cli") and os.environ.get("HOTSERVE_TEST_NATIVE_GRPC"):
+            flags = [*flags, f"--grpc{'_' if module == 'serving.serve' else '-'}transport=native"]
         super().__init__(module, flags, cwd or home, env=env)
 
     def __enter__(self):

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, get_args
 
 from serving.core.admission import add_admission_flags
-from serving.core.arguments import Refuse, between
+from serving.core.arguments import Refuse, add_transport_flag, between
 from serving.core.config import Limits
 from serving.core.fleet import SwapMode
 from serving.core.observation import add_observation_flags
@@ -25,7 +25,7 @@ IDLE_FLAGS: dict[str, int] = {
 _OWN_FLAGS = (
     *("--name", "--host", "--grpc_port", "--gateways", "--busy_poll_ms", "--engine", "--swap"),
     *("--max_queue", "--request_timeout", "--run_timeout", "--load_timeout"),
-    *("--max_drift", "--probation", "--canary", "--keep_versions"),
+    *("--max_drift", "--probation", "--canary", "--keep_versions", "--grpc_transport"),
     *("--tls_cert", "--tls_key", "--tls_client_ca", "--token_file", "--admin_token_file"),
     *("--max_connections", "--stop_delay", "--metrics_host", "--metrics_port"),
 )
@@ -120,6 +120,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     flag("--request_cache_size", "bytes of answers kept for repeated requests", type=size, default=0)
 
     add_policy_flags(parser, "_")
+    add_transport_flag(parser, "_")
     add_observation_flags(parser, "_")
     add_security_flags(parser, "_")
 

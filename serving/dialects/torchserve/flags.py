@@ -3,7 +3,7 @@
 import argparse
 
 from serving.core.admission import add_admission_flags
-from serving.core.arguments import Refuse, between
+from serving.core.arguments import Refuse, add_transport_flag, between
 from serving.core.config import Limits
 from serving.core.observation import add_observation_flags
 from serving.core.policy import add_policy_flags
@@ -46,5 +46,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add_admission_flags(group, "-")
     add_policy_flags(parser, "-")
+    add_transport_flag(parser, "-")
     add_observation_flags(parser, "-")
     add_security_flags(parser, "-")

@@ -112,6 +112,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             request_timeout=flags.request_timeout or 5 * (properties.default_response_timeout or 120),
         ),
         policy=read_policy(flags),
+        grpc_transport=flags.grpc_transport,
         observation=read_observation(flags),
         security=security,
     )

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from serving.core.admission import add_admission_flags
-from serving.core.arguments import Refuse, between
+from serving.core.arguments import Refuse, add_transport_flag, between
 from serving.core.config import Limits
 from serving.core.observation import add_observation_flags
 from serving.core.policy import add_policy_flags
@@ -109,6 +109,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     switch("--allow-client-code", "upload files in a load call, and so RUN ANY CODE as this user", False)
 
     add_policy_flags(parser, "-")
+    add_transport_flag(parser, "-")
     add_observation_flags(parser, "-")
     add_security_flags(parser, "-")
 

@@ -122,6 +122,7 @@ def server_config(flags: argparse.Namespace) -> ServerConfig:
             load_timeout=flags.load_timeout,
         ),
         policy=read_policy(flags),
+        grpc_transport=flags.grpc_transport,
         observation=read_observation(flags),
         security=security,
     )

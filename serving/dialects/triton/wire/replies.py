@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from serving.core.errors import InternalError, ServingError, Unavailable
-from serving.core.offload import INLINE_BYTES, convert
+from serving.core.offload import INLINE_BYTES, as_serving_error, convert_in_thread
 from serving.core.request import Cancellable, Predictor, Response
 from serving.dialects.triton.wire.inference import Unread
 from serving.dialects.triton.wire.requests import Asked
@@ -24,14 +24,19 @@ _MAX_OPEN_REQUESTS = 256  # so that one stream does not fill the gateway's queue
 
 async def converted(cost: int, work: Callable[[], T]) -> T:
     """Raises `ServingError`."""
+    if cost <= INLINE_BYTES:
+        try:
+            return work()
+        except Exception as error:
+            raise as_serving_error(error) from None
     outcome: asyncio.Future[T | ServingError] = asyncio.get_running_loop().create_future()
 
     def settle(result: T | ServingError) -> None:
         if not outcome.done():
             outcome.set_result(result)
 
-    convert(cost, work, settle, settle)
-    result = outcome.result() if cost <= INLINE_BYTES else await outcome
+    convert_in_thread(work, settle, settle)
+    result = await outcome
     if isinstance(result, ServingError):
         raise type(result)(*result.args)
     return result

@@ -1,15 +1,17 @@
-"""gRPC methods behind the gate. A call is judged by its metadata, before any message of it is read."""
+"""A port's gRPC methods, behind the gate. A call is judged by its metadata, before any message is read."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from serving.core.access import Headers, OwnCheck, Right
 from serving.core.dialect import Endpoints
 from serving.core.errors import Forbidden, ServingError
+from serving.gateway import grpc_health
 from serving.gateway.gate import Gate
-from serving.gateway.grpc_uploads import Handler, Uploads, with_one_message
+from serving.gateway.grpc_uploads import Handler, with_one_message
 from serving.gateway.observing import Observer
 
 
@@ -20,36 +22,41 @@ class _Method(NamedTuple):
     unread: Handler | None  # how a probe answers a stranger
 
 
-class GrpcGuard(grpc.GenericRpcHandler):
-    def __init__(self, gate: Gate, offers: Sequence[Endpoints], uploads: Uploads, observer: Observer) -> None:
-        self._observer = observer
+class GrpcMethods:
+    """The dialects' services, health and reflection, for either transport."""
+
+    def __init__(
+        self, offers: Sequence[Endpoints], observer: Observer, gate: Gate, adapt: Callable[[Handler], Handler]
+    ) -> None:
+        names = [name for offer in offers for name in offer.grpc]
+        self.health = grpc_health.GrpcHealth(names)
+        own = [
+            Endpoints(grpc={grpc_health.SERVICE_NAME: self.health.methods()}, right=lambda _: "probe"),
+            _reflection([*names, grpc_health.SERVICE_NAME, reflection.SERVICE_NAME]),
+        ]
         own_check, self._status = offers[0].own_check, offers[0].grpc_refusal or _usual_refusal
+        self.reads_metadata = bool(gate.has_tokens or own_check)
+        self._observer = observer
         self._require_token = gate.check_for("predict", OwnCheck())
-        self._methods: dict[str, _Method] = {}
-        for offer in offers:
+        self._methods: dict[bytes, _Method] = {}
+        for offer in (*map(observer.endpoints, offers), *own):
             for service, methods in offer.grpc.items():
                 for name, handler in methods.items():
                     path = f"/{service}/{name}".encode()
                     right = offer.right(path)
                     require = gate.check_for(right, own_check(path) if own_check else OwnCheck())
                     unread = _unread(handler) if right in ("probe", "open") else None
-                    self._methods[path.decode()] = _Method(uploads.guard(handler), right, require, unread)
+                    self._methods[path] = _Method(adapt(handler), right, require, unread)
 
-    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Handler | None:
-        method = self._methods.get(handler_call_details.method)
+    def find(self, path: bytes, headers: Headers) -> Handler | None:
+        method = self._methods.get(path)
         if method is None:
             return None
-        headers = {
-            key.encode(): value.encode(errors="replace")
-            for key, value in handler_call_details.invocation_metadata
-            if isinstance(value, str)
-        }
         try:
             if method.require:
                 method.require(headers)
         except ServingError as error:
-            refusing = _refusing(*self._status(error))
-            return self._observer.method(handler_call_details.method, method.right, refusing)
+            return self._observer.method(path.decode(), method.right, _refusing(*self._status(error)))
         return method.unread if method.unread and self._is_stranger(headers) else method.handler
 
     def _is_stranger(self, headers: Headers) -> bool:
@@ -59,6 +66,17 @@ class GrpcGuard(grpc.GenericRpcHandler):
         except ServingError:
             return True
         return False
+
+
+def _reflection(names: list[str]) -> Endpoints:
+    handler = grpc.stream_stream_rpc_method_handler(
+        reflection.aio.ReflectionServicer(names).ServerReflectionInfo,
+        reflection_pb2.ServerReflectionRequest.FromString,
+        reflection_pb2.ServerReflectionResponse.SerializeToString,
+    )
+    return Endpoints(
+        grpc={reflection.SERVICE_NAME: {"ServerReflectionInfo": handler}}, right=lambda _: "predict"
+    )
 
 
 def _usual_refusal(error: ServingError) -> tuple[grpc.StatusCode, str]:
