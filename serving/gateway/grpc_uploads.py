@@ -14,6 +14,7 @@ import psutil
 
 from serving.core.config import Limits
 from serving.gateway.bodies import TOO_MUCH_AT_ONCE
+from serving.gateway.grpc_groups import Groups
 
 if TYPE_CHECKING:
     Handler: TypeAlias = grpc.RpcMethodHandler[Any, Any]
@@ -35,6 +36,7 @@ class Uploads:
         self._size = self._private_bytes()
         self._max_size = self._size + limits.max_pending_bytes + other_growth_bytes
         self._loop = asyncio.get_running_loop()
+        self._groups = Groups()
         self._calls: _Reads = {}
         self._streams: _Reads = {}
         # Were reading at the last check, as small calls never stay. With when each was first seen.
@@ -44,7 +46,7 @@ class Uploads:
     def guard(self, handler: Handler) -> Handler:
         """On the wire a unary request is a stream of one, and a stream's read can be called off."""
         if not handler.request_streaming:
-            return with_one_message(handler, self._read)
+            return with_one_message(handler, self._read_in_group)
         behaviour = cast(Callable[[Any, Any], Any], handler.stream_stream)
 
         async def handle(_: object, context: Any) -> None:
@@ -54,6 +56,12 @@ class Uploads:
         return grpc.stream_stream_rpc_method_handler(
             handle, handler.request_deserializer, handler.response_serializer
         )
+
+    async def _read_in_group(self, context: Any) -> Any:
+        message = await self._read(context)
+        if (turn := self._groups.join()) is not None:
+            await turn
+        return message
 
     async def _read(self, context: Any, reads: _Reads | None = None) -> Any:
         """A refused read gives the call its status, and looks like the end of the messages."""

@@ -26,6 +26,7 @@ from serving.router.call import Call
 from serving.router.link import Link, LinkOwner
 from serving.router.marks import Marks
 
+_HEAD_START = 8  # requests on which a worker begins while the gateway decodes the rest of a burst
 _ROOM_MARGIN = 1.25
 _ROOM_DECAY = 0.98
 
@@ -63,10 +64,10 @@ class WorkerLink(Link):
         if self._marks is not None and self._calls and pin is None:  # a lone call begins at once
             run.mark = self._marks.give(call.id)
         self._channel.send(run)
-        if call.request.parts > 1:  # it has waited for company already
-            self._channel.flush()
         call.link, call.was_sent = self, True
         self._calls[call.id] = call
+        if call.request.parts > 1 or len(self._calls) == _HEAD_START:  # a bundle has its company already
+            self._channel.flush()
         self.leases += 1
 
     def cancel(self, call: Call) -> None:
