@@ -47,9 +47,14 @@ def _tensors(bench: Bench) -> list[Result]:
             "4,000 floats, JSON, gzip both ways",
             [_gzipped(infer_call("JSON", *models.doubled(4000), ["double"]))],
         ),
-        Row("1,000 connections", [SMALL_HTTP], clients=1000),
     ]
-    return bench.compare(TritonPair(models.several(_MODELS, batching=True), models.BATCHED), rows)
+    repository = models.several(_MODELS, batching=True)
+    # With its batcher on, Triton often leaves some of these without a reply for longer than the patience.
+    crowd = Row("1,000 connections", [SMALL_HTTP], clients=1000)
+    return [
+        *bench.compare(TritonPair(repository, models.BATCHED), rows),
+        *bench.compare(TritonPair(repository, []), [crowd]),
+    ]
 
 
 def _gzipped(call: Call) -> Call:

@@ -30,7 +30,7 @@ def add_transport_flag(parser: argparse.ArgumentParser, separator: str) -> None:
         type=installed,
         choices=("grpcio", "native"),
         default="grpcio",
-        help="native is several times as fast, on a younger library (default: %(default)s)",
+        help="native is up to three times as fast, on a younger library (default: %(default)s)",
     )
 
 
