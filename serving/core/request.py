@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -38,7 +38,7 @@ class Request(Struct, gc=False):
     queue_timeout: float = 0.0
     scope: Scope | None = None  # a step that calls a model passes its own on, to meet the same release
     parts: int = 1  # above 1 it is a bundle: so many requests alike, with their rows stacked
-    is_retry: bool = False  # its bundle was with a worker that died
+    bundle_fate: Literal["", "failed", "lost"] = ""  # of the one that it was in; "lost" with its worker
 
 
 class Response(Struct, gc=False):

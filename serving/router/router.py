@@ -94,13 +94,13 @@ class Router:
             latest if latest < request.deadline else request.deadline,
             size,
         )
-        call.alone = request.is_retry
+        call.alone = request.bundle_fate == "lost"
         self._open_parts += request.parts
         crowded = self._open_parts > self._limits.max_queue * (1 + is_inner)
         heavy = self._open_bytes > 0 and self._open_bytes + size > self._max_pending_bytes
         self._open.add(call)
         self._open_bytes += size
-        if self._draining and not is_inner:
+        if self._draining and not (is_inner or request.bundle_fate):
             self._finish(call, Unavailable("the server is shutting down"))
         elif crowded or heavy:
             self._finish(call, Unavailable("the server is overloaded; send the request again later"))
@@ -141,7 +141,10 @@ class Router:
     def _takes_bundle(self, link: Link | None, request: Request) -> bool:
         if link is None or (self._cache is not None and link.served.declaration.cacheable):
             return False
-        return len(request.inputs[0].tensor.array) <= link.bundle_rows
+        # Or a canary would miss its share, and a version on trial its second opinion.
+        others = self.routes.links_of(request.model, request.label)
+        rows, backups = len(request.inputs[0].tensor.array), link.trial.predecessor if link.trial else ()
+        return all(rows <= each.bundle_rows for each in (link, *others, *backups))
 
     def _answer_from_cache(self, cache: ResponseCache, call: Call, link: Link) -> bool:
         if not link.served.declaration.cacheable or call.request.sequence is not None:
@@ -200,7 +203,9 @@ class Router:
             if call.was_waiting and call.moves < _MAX_MOVES:
                 call.moves += 1
                 self._dispatch(call)
-            elif call.may_run_again(link) and call.request.parts == 1:
+            elif call.request.parts > 1:
+                self._doubt(link, call, error, partial(self._finish, call, error))
+            elif call.may_run_again(link):
                 call.alone = True
                 self._doubt(link, call, error, partial(self._dispatch, call))
             else:
@@ -218,7 +223,7 @@ class Router:
         opinion = Call(next(self._ids), call.request, sink, time.monotonic(), call.deadline)
         opinion.is_opinion, opinion.alone = True, call.alone
         self._open.add(opinion)
-        self._open_parts += 1
+        self._open_parts += call.request.parts
         self._dispatch(opinion, predecessor)
 
     def _sweep(self) -> None:

@@ -120,6 +120,9 @@ class Routes:
         _, links = route[0] if len(route) == 1 else random.choices(route, [weight for weight, _ in route])[0]
         return links[0] if len(links) == 1 else least_loaded(links)
 
+    def links_of(self, model: str, label: str) -> list[Link]:
+        return [link for _, links in self._routes.get((model, label), ()) for link in links]
+
     def _choose_within(self, graph: GraphLink, route: Route) -> Link | None:
         members = graph.members[route]
         members[:] = [link for link in members if link.is_open]

@@ -7,7 +7,13 @@ from collections import Counter, defaultdict
 from serving.channel.control import TallyKey
 from serving.channel.data import Reply
 from serving.core.counters import LATENCY_BOUNDS_US, Counters
-from serving.core.errors import Cancelled, DeadlineExceeded, NotFound, ServingError, Unavailable
+from serving.core.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    NotFound,
+    ServingError,
+    Unavailable,
+)
 from serving.router.call import UNROUTED, Call
 
 _CAUSES: dict[type, str] = {Unavailable: "rejected", Cancelled: "cancelled", DeadlineExceeded: "other"}
@@ -56,8 +62,8 @@ class Tallies:
             if parts > 1:
                 counters.bundled += parts
             return
-        if parts > 1 and call.sink is not None:  # each is sent again, and counted then
-            return
+        if parts > 1 and call.sink is not None and not isinstance(error, DeadlineExceeded):
+            return  # each is sent again, and counted then
         if call.sink is None:
             cause = "late" if now >= call.deadline else "cancelled"
         else:

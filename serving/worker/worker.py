@@ -156,7 +156,8 @@ def _serve(
 
     plan, report = vetted.plan, code.report if code else bytes
     queue = queue_for(schedule, plan.max_rows)
-    takes_bundles = plan.is_quick and plan.max_rows > 1 and schedule.has_rows and not queue.has_policy
+    batches_freely = plan.max_rows > 1 and schedule.has_rows and not queue.has_policy
+    takes_bundles = plan.is_quick and batches_freely and vetted.declaration.rerun == "always"
     intake = Intake(
         listen_at(order.address), supervisor, queue, new_job, report, plan.max_rows * takes_bundles
     )

@@ -132,6 +132,13 @@ def row_mixer(folder):
     g.save(folder, {g.op("elementwise_sub", {"X": x, "Y": mean}, {"Out": "centred"}): "centred"})
 
 
+def complex_output(folder):
+    g = Graph()
+    x = g.feed("x", [-1, 2])
+    y = g.op("scale", {"X": x}, {"Out": "y"}, scale=1.0, bias=1.0, bias_after_scale=True)
+    g.save(folder, {y: "y", g.op("complex", {"X": x, "Y": y}, {"Out": "z"}): "z"}, params=None, config=False)
+
+
 def detector(folder):
     """Finds ink: a cell's objectness rises with its darkness, so a white image has no boxes."""
     g = Graph()
@@ -178,7 +185,7 @@ def main(root):
         linear(root / "linear_separate", "mul", graph="__model__", params=None)
         linear(root / "linear_combined", graph="__model__", params="__params__")
         linear(root / "linear_pdmodel")
-        for build in (every_type, lod, row_mixer, detector):
+        for build in (every_type, lod, row_mixer, complex_output, detector):
             build(root / build.__name__)
 
 

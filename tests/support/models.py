@@ -41,6 +41,7 @@ def paddle_model(name: str) -> Path:
     every_type: <dtype>_in [N,2] to <dtype>_out, unchanged
     lod: words [N,1] (int64 below 100, with LoD) to pooled [sequences,4] and embedded [N,4] (with LoD)
     row_mixer: x [N,13] to centred, which is x minus the mean of its batch
+    complex_output: x [N,2] to y, which is x + 1, and z, which is complex; it has no prototxt
     detector: im_shape [N,2], image [N,3,H,W] and scale_factor [N,2] to boxes [M,6] and counts [N]
     """
     root = CACHE / "test-models" / hashlib.sha256(BUILDER.read_bytes()).hexdigest()[:16]

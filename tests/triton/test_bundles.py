@@ -10,14 +10,16 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from tritonclient.grpc import InferResult, service_pb2
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
 from tests.support import v2
+from tests.support.models import paddle_model
 from tests.support.program import PATIENCE
-from tests.support.server import wait_until
+from tests.support.server import Server, free_port, wait_until
 from tests.support.triton import TritonServer, adder, write_onnx_model
 
 CLIENTS = 12
@@ -26,9 +28,14 @@ GRAPHS = {
         y = Sqrt(x)
         m = Neg(n)
     }""",
-    "lookup": """(int64[N,1] n) => (float[N,1] y) {
-        table = Constant<value = float[3] {10, 11, 12}>()
-        y = Gather(table, n)
+    # y = x + 1, unless x holds -777.
+    "picky": """(float[N,2] x) => (float[N,2] y) {
+        table = Constant<value = float[1] {1}>()
+        bad = Constant<value = float[1] {-777}>()
+        is_bad = Equal(x, bad)
+        index = Cast<to = 7>(is_bad)
+        amount = Gather(table, index)
+        y = Add(x, amount)
     }""",
     "pooled": """(float[N,2] x) => (float[N,2] y) {
         axes = Constant<value = int64[1] {0}>()
@@ -161,16 +168,10 @@ def test_a_value_that_is_not_finite_reaches_only_its_own_client(server):
 
 
 def test_a_bad_value_fails_alone(server):
-    feeds = [{"n": np.int64([[number % 3]])} for number in range(CLIENTS)]
-    right = [{"y": [[10 + number % 3]]} for number in range(CLIENTS)]
-
-    def check():
-        assert burst(server, "lookup", feeds) == right
-
-    until_bundled(server, "lookup", check)
-    bad = {"n": np.int64([[9]])}
-    answers = burst(server, "lookup", [bad, *feeds])
-    assert answers == [*burst(server, "lookup", [bad]), *right]
+    until_bundled(server, "picky", lambda: add_one(server, "picky"))
+    bad, feeds = {"x": np.float32([[-777, 7]])}, points()
+    answers = burst(server, "picky", [bad, *feeds])
+    assert answers == [*burst(server, "picky", [bad]), *plus(1, feeds)]
     assert "out of data bounds" in answers[0][1]
 
 
@@ -205,24 +206,83 @@ def test_max_batch_size_still_holds(server):
     assert max(each["batch_size"] for each in stats["batch_stats"]) <= 4
 
 
-def test_a_killed_worker_and_a_swap_lose_no_part(triton, repository):
+@pytest.fixture
+def own(triton, repository):
+    """A server to harm, on which requests for `m` are being bundled."""
     write_onnx_model(repository, "m", adder(1))
     server = triton("--gateways=1", "--model-control-mode=explicit", "--load-model=m")
     until_bundled(server, "m", lambda: add_one(server, "m"))
-    stopped = [worker["pid"] for worker in server.workers()]
-    for pid in stopped:
+    return server
+
+
+def killed_while_held(server, feeds, first=lambda: None) -> list:
+    workers = [worker["pid"] for worker in server.workers()]
+    for pid in workers:
         os.kill(pid, signal.SIGSTOP)
     with ThreadPoolExecutor(1) as pool:
-        held = pool.submit(add_one, server, "m")
+        held = pool.submit(burst, server, "m", feeds)
         wait_until(lambda: metric(server, "queue_depth", "m") == CLIENTS)
-        for pid in stopped:
+        first()
+        for pid in workers:
             os.kill(pid, signal.SIGKILL)
-        held.result()
+        return held.result()
 
+
+def load(server, repository, amount, config=None) -> None:
+    write_onnx_model(repository, "m", adder(amount), config)
+    assert server.call("POST", "/v2/repository/models/m/load")[0] == 200
+
+
+def test_a_killed_worker_loses_no_part(own):
+    assert killed_while_held(own, feeds := points()) == plus(1, feeds)
+
+
+def test_nor_does_it_while_the_server_stops(own):
+    gateway = psutil.Process(*own.status()["gateway_pids"])
+
+    def stop():
+        own.process.terminate()
+        wait_until(
+            lambda: (
+                not any(
+                    each.status == "LISTEN" and each.laddr.port == own.port
+                    for each in gateway.net_connections("tcp")
+                )
+            )
+        )
+
+    assert killed_while_held(own, feeds := points(), stop) == plus(1, feeds)
+    assert own.wait() == 0
+
+
+def test_after_a_swap_a_lost_bundle_is_put_to_the_old_version(own, repository):
     def add_two():
         feeds = points()
-        assert burst(server, "m", feeds) == plus(2, feeds)
+        assert burst(own, "m", feeds) == plus(2, feeds)
 
-    write_onnx_model(repository, "m", adder(2), version=2)
-    assert server.call("POST", "/v2/repository/models/m/load")[0] == 200
-    until_bundled(server, "m", add_two)
+    load(own, repository, 2)
+    until_bundled(own, "m", add_two)
+    assert killed_while_held(own, feeds := points()) == plus(2, feeds)
+    wait_until(lambda: own.model()["trial"]["crashes"] == 1)
+
+
+def test_a_model_that_may_not_run_twice_gets_no_bundle(own, repository):
+    load(own, repository, 1, 'parameters { key: "hotserve_rerun" value { string_value: "never" } }')
+    before = bundled(own, "m")
+    for _ in range(10):
+        add_one(own, "m")
+    assert bundled(own, "m") == before
+
+
+def test_a_reply_that_cannot_be_encoded_is_refused_for_each_part(tmp_path):
+    port = free_port()
+    with Server(paddle_model("complex_output"), tmp_path, "--name=m", f"--metrics_port={port}") as server:
+        server.metrics_port = port
+        server.next_live()
+
+        def check():
+            for status, error in burst(server, "m", points()):
+                assert status == 501 and "'z' is complex64" in error
+
+        until_bundled(server, "m", check)
+        check()

@@ -6,10 +6,12 @@ goes wrong, each part is sent again by itself, and meets the fate that it would 
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Hashable
 from contextvars import Context, copy_context
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +20,7 @@ from serving.core.config import ServerConfig
 from serving.core.dialect import Bytes
 from serving.core.errors import WORKER_LOST, DeadlineExceeded, ServingError
 from serving.core.offload import INLINE_BYTES
-from serving.core.request import Response
+from serving.core.request import Cancellable, Response
 from serving.core.rows import batch_kind
 from serving.core.tensor import Tensor
 from serving.dialects.triton.wire.forms import Form, Values, is_plain
@@ -102,13 +104,16 @@ class Bundles:
                 continue
             asked = lane.form.filled([values for _, values, _ in parts]).asked
             asked.request.deadline = max([inference.deadline for inference, _, _ in parts])
-            self.inferences.submit(asked.request, _Bundle(self, lane, parts, asked))
+            bundle = _Bundle(self, lane, parts, asked)
+            for inference, _, _ in parts:
+                inference.call = bundle
+            bundle.call = self.inferences.submit(asked.request, bundle)
 
 
-def _send_alone(lane: _Lane, part: _Part, is_retry: bool = False) -> None:
+def _send_alone(lane: _Lane, part: _Part, bundle_fate: Literal["", "failed", "lost"] = "") -> None:
     inference, values, context = part
     decoded = lane.form.filled([values])
-    decoded.asked.request.is_retry = is_retry
+    decoded.asked.request.bundle_fate = bundle_fate
     context.run(inference.submit, decoded)
 
 
@@ -120,12 +125,20 @@ class _Bundle(Struct, eq=False):
     parts: list[_Part]
     asked: Asked
     response: Response | None = None
+    call: Cancellable | None = None
+
+    def cancel(self) -> None:
+        """Called when a part's client leaves. The others' rows must still run."""
+        if self.call is not None and all(inference.is_cancelled for inference, _, _ in self.parts):
+            self.call.cancel()
 
     def reply(self, response: Response) -> None:
         self.response = response
 
     def end(self, error: ServingError | None) -> None:
         response, rows = self.response, self.lane.rows * len(self.parts)
+        for inference, _, _ in self.parts:
+            inference.call = None  # it refers back to this
         if isinstance(error, DeadlineExceeded):
             log.warning(
                 "%d requests for model %r failed: %s", len(self.parts), self.asked.request.model, error
@@ -139,12 +152,14 @@ class _Bundle(Struct, eq=False):
         else:
             self.bundles.forget(self.lane)
             for part in self.parts:
-                _send_alone(self.lane, part, is_retry=error is not None and error.code == WORKER_LOST)
+                _send_alone(self.lane, part, "lost" if error and error.code == WORKER_LOST else "failed")
 
     def _answer(self, response: Response) -> None:
         asked, rows = self.asked, self.lane.rows
-        is_simple = encoding_cost(asked, response) <= INLINE_BYTES
-        replies = is_simple and self.parts[0][0].encode_parts(asked, response, len(self.parts))
+        replies = None
+        if encoding_cost(asked, response) <= INLINE_BYTES:
+            with contextlib.suppress(Exception):  # each part then meets it by itself, and is refused
+                replies = self.parts[0][0].encode_parts(asked, response, len(self.parts))
         for index, (inference, _, context) in enumerate(self.parts):
             if replies:
                 inference.answer(response.version, replies[index])

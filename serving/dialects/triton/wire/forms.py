@@ -26,7 +26,7 @@ class Form:
     def __init__(self, asked: Asked, body: bytes, spans: Sequence[Span], is_text: bool) -> None:
         """`spans` tell where each input's values lie in the body: as JSON lists, or as they are."""
         arrays = {given.name: given.tensor.array for given in asked.request.inputs}
-        self._asked = replace(asked, request=replace(asked.request, inputs=(), is_retry=False))
+        self._asked = replace(asked, request=replace(asked.request, inputs=(), bundle_fate=""))
         self._inputs = [(name, array.dtype, array.shape) for name, array in arrays.items()]
         self._packers: list[Callable[[bytes], bytes | None]] = []
         pattern, position = b"", 0

@@ -32,9 +32,9 @@ class Inference(Struct, eq=False):
     _forwarded: Parameters | None
     deadline: float = math.inf
     asked: Any = None  # an `Asked`, once it is submitted
-    _call: Cancellable | None = None
+    call: Cancellable | None = None
     _response: Response | None = None
-    _cancelled: bool = False
+    is_cancelled: bool = False
     _is_stream: bool = False
 
     def _encode(self, response: Response) -> list[Bytes]:
@@ -68,9 +68,9 @@ class Inference(Struct, eq=False):
             self.submit(decoded)
 
     def cancel(self) -> None:
-        self._cancelled = True
-        if self._call is not None:
-            self._call.cancel()
+        self.is_cancelled = True
+        if self.call is not None:
+            self.call.cancel()
 
     def submit(self, decoded: Decoded) -> None:
         inferences = self._inferences
@@ -78,7 +78,7 @@ class Inference(Struct, eq=False):
             self.start(shared_size(decoded), inferences.read_shared, decoded)
             return
         try:
-            if self._cancelled:  # while a thread was decoding it
+            if self.is_cancelled:  # while a thread was decoding it
                 raise Cancelled("the client cancelled the request")
             inferences.admit(decoded, self._forwarded, False)
         except ServingError as error:
@@ -86,7 +86,7 @@ class Inference(Struct, eq=False):
             return
         asked = self.asked = decoded.asked
         asked.request.deadline = self.deadline
-        self._call = inferences.submit(asked.request, self)
+        self.call = inferences.submit(asked.request, self)
 
     def reply(self, response: Response) -> None:
         self._response = response
