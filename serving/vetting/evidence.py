@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,19 @@ def overflows(actual: Tensors, probe: Probe) -> bool:
     )
 
 
+def _movement(name: str, first: Probe, second: Probe) -> float:
+    ours, theirs = first.expected[name].array, second.expected[name].array
+    if ours.shape == theirs.shape:
+        return difference(ours, theirs)
+    # A shape that follows the input's says nothing. One that follows its values, as a detector's, does.
+    forms = [
+        {key: (own.array.shape, own.lod) for key, own in each.inputs.items()} for each in (first, second)
+    ]
+    if forms[0] != forms[1]:
+        return 0.0
+    return math.inf if ours.dtype.hasobject else max(magnitude(ours), magnitude(theirs))
+
+
 class Evidence:
     def __init__(self, lifelike: Sequence[Probe], very_different: Sequence[Probe]) -> None:
         self.lifelike = lifelike
@@ -86,14 +100,8 @@ class Evidence:
     def unproven_output(self) -> str | None:
         """An output that was empty or near-constant, and so can show no fault."""
         for name in self.probes[0].expected:
-            arrays = [probe.expected[name].array for probe in self.probes]
             floor = _MIN_MOVEMENT * max(1.0, self._ranges.get(name, 0.0))
-            # Shapes that follow the input's say nothing, so compare only answers of one shape.
-            if not any(
-                first.shape == second.shape and difference(first, second) > floor
-                for index, first in enumerate(arrays)
-                for second in arrays[:index]
-            ):
+            if not any(_movement(name, *pair) > floor for pair in combinations(self.probes, 2)):
                 return name
         return None
 

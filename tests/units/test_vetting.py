@@ -8,7 +8,7 @@ from serving.core.options import EngineOptions, Setup
 from serving.core.spec import DYNAMIC, ModelSpec, TensorSpec
 from serving.core.tensor import Tensor
 from serving.engines.base import Runner, TensorEngine
-from serving.vetting.evidence import Probe
+from serving.vetting.evidence import Evidence, Probe
 from serving.vetting.trial import Trial
 from serving.vetting.tuning import Tuner, gather_evidence
 
@@ -105,3 +105,11 @@ def test_a_lower_precision_reports_its_drift_and_may_not_overflow():
 def test_empty_or_near_constant_outputs_prove_nothing(function):
     assert evidence_for(function)[1].unproven_output() == "y"
     assert evidence_for(np.square)[1].unproven_output() is None
+
+
+def test_an_output_whose_length_follows_the_values_is_evidence():
+    def probe(inputs: int, outputs: int) -> Probe:
+        return Probe({"x": Tensor(np.ones(inputs, "float32"))}, {"y": Tensor(np.ones(outputs, "float32"))})
+
+    assert Evidence([probe(9, 2), probe(9, 3)], []).unproven_output() is None
+    assert Evidence([probe(2, 2), probe(3, 3)], []).unproven_output() == "y"
