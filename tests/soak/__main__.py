@@ -29,6 +29,8 @@ from tests.support.server import Server, wait_until
 
 SERVER_FLAGS = ("--max_drift", "0.5", "--load_timeout", "10", "--gateways", "2")
 MEAN_SECONDS_BETWEEN_BLOWS = 1.5
+# For each release. One that hangs is judged only once a load reaches its timeout.
+MOST_LOADS_KILLED = 3
 
 
 class Soak:
@@ -44,6 +46,7 @@ class Soak:
         self.server = Server(home / "deploy_model", home, *SERVER_FLAGS)
 
     def publish(self, release: Release) -> None:
+        self._loads_killed = 0
         if release.digest:
             self.biases[release.digest] = release.bias
         release.upload(self.remote.root)
@@ -79,7 +82,11 @@ class Soak:
 
     def _kill_a_worker(self) -> None:
         model = self.server.model()
-        workers = [(each["pid"], each["state"]) for each in model["workers"]]
+        workers = [
+            (each["pid"], each["state"])
+            for each in model["workers"]
+            if each["state"] != "loading" or self._loads_killed < MOST_LOADS_KILLED
+        ]
         pid, state = self._random.choice(
             [*workers, *((pid, "standby") for pid in model["standby_pids"]), (None, "")]
         )
@@ -87,6 +94,7 @@ class Soak:
             with contextlib.suppress(psutil.NoSuchProcess):
                 if process.pid == pid:
                     process.kill()
+                    self._loads_killed += state == "loading"
                     self.tally[f"kill -9 of a {state} worker"] += 1
 
     def _kill_the_monitor(self) -> None:
