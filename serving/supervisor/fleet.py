@@ -19,6 +19,7 @@ from serving.supervisor.journal import Journal
 from serving.supervisor.keeper import Keeper
 from serving.supervisor.model import Model
 from serving.supervisor.standbys import Forkers
+from serving.supervisor.waiting import wait_at_most
 
 _TICK_SECONDS = 0.25  # for backoffs, probations and samples; everything else wakes the loop itself
 _LOADS_AT_ONCE = 8
@@ -57,8 +58,7 @@ class ServerFleet:
     async def run(self) -> None:
         while True:
             await self.reconcile()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
+            await wait_at_most(self._changed, _TICK_SECONDS)
 
     async def reconcile(self) -> None:
         self._changed.clear()

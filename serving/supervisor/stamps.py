@@ -11,6 +11,8 @@ from pathlib import Path
 from watchdog import events
 from watchdog.observers import Observer
 
+from serving.supervisor.waiting import wait_at_most
+
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2.0  # inotify sees nothing on NFS
@@ -66,8 +68,7 @@ class StampWatcher(events.FileSystemEventHandler):
                 if self._then is not None:
                     self._then()
                     self._then = None
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._prompted.wait(), self._poll_seconds)
+                await wait_at_most(self._prompted, self._poll_seconds)
                 self._prompted.clear()
         finally:
             observer.stop()
